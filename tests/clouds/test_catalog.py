@@ -176,6 +176,13 @@ def test_the_list_shows_allocatable_topology_and_prices(joiner):
     assert " ".join(row.split()) == "m5.large amd64 2 8Gi 1930m 6970Mi 29 1/1/1/2 $0.0960"
 
 
+def test_a_wide_list_keeps_each_type_on_one_line(joiner, tmp_path):
+    path = tmp_path / "offerings.csv"
+    path.write_text("name,zone,capacity_type,price_per_hour\ng5.xlarge,us-east-1a,spot,0.4\n")
+    out = joiner("catalog", "list", "g5.xlarge", "r8idn.metal-96xl", "--offerings", path).out
+    assert [row.split()[0] for row in out.splitlines()[1:3]] == ["g5.xlarge", "r8idn.metal-96xl"]
+
+
 def test_filters_and_a_node_class_narrow_the_list(joiner, tmp_path):
     def names(*flags):
         return [each["name"] for each in joiner("catalog", "list", *flags, "-ojson").json["types"]]

@@ -39,7 +39,8 @@ Filenames: TypeAlias = Annotated[
 def audit(
     *,
     root: Annotated[
-        tuple[Path, ...], Parameter(consume_multiple=True, json_list=False, negative=())
+        tuple[Path, ...],
+        Parameter(consume_multiple=True, json_list=False, negative=(), show_default=lambda _: "/"),
     ] = _THIS_MACHINE,
     filenames: Filenames = None,
     live: Annotated[bool, Parameter(negative=())] = False,

@@ -99,7 +99,7 @@ def list_types(
         message = f"left out what cannot take the node class: {some(unfit)}"
         notices.append(Notice(Level.INFO, message))
     announce(notices)
-    emit(output, lambda: as_data(source, entries), lambda: as_table(source, entries))
+    emit(output, lambda: as_data(source, entries), lambda: as_table(source, entries), wrap=False)
 
 
 @catalog.command

@@ -22,6 +22,8 @@ FormatWithMarkdown: TypeAlias = Annotated[
     Parameter(name=["--output", "-o"], help="How to print the result."),
 ]
 
+_UNLIMITED_COLUMNS = 10_000
+
 
 def console(*, stderr: bool = False) -> Console:
     """A console on which users' text stays text. Piped output is 100 columns wide."""
@@ -35,9 +37,11 @@ def emit(
     data: Callable[[], object],
     table: Callable[[], RenderableType],
     notices: Sequence[Notice] = (),
+    *,
+    wrap: bool = True,
 ) -> None:
     """Print a result. Only the form that is asked for is built. Markdown is made from the table,
-    and ends with `notices`."""
+    and ends with `notices`. Without `wrap`, each row stays one line, however long."""
     if output == "json":
         print(msgspec.json.format(msgspec.json.encode(data()), indent=2).decode())
     elif output == "yaml":
@@ -46,7 +50,10 @@ def emit(
     elif output == "markdown":
         print(as_markdown(table(), notices))
     else:
-        console().print(table())
+        screen = console()
+        if not wrap:
+            screen.width = _UNLIMITED_COLUMNS
+        screen.print(table())
 
 
 def announce(notices: Iterable[Notice]) -> None:

@@ -17,7 +17,7 @@ from cyclopts import Parameter
 from rich.text import Text
 
 from joiner.cli.output import Format, announce, emit
-from joiner.library.hardware import read_layout
+from joiner.library.hardware import TopologyFlag, read_layout
 from joiner.library.inputs import NO_INPUTS, Inputs
 from joiner.library.results import write_file
 from joiner.manifests import Manifests
@@ -58,9 +58,7 @@ def render(
     *,
     out: Annotated[Path, Parameter(help="The folder to write to; each object gets one in it.")],
     instance_type: Annotated[str | None, Parameter(help="The machine, from the catalog.")] = None,
-    topology: Annotated[
-        Path | None, Parameter(help="The machine, as a CSV file or the output of lscpu -p.")
-    ] = None,
+    topology: TopologyFlag = None,
     cpu_vendor: Annotated[
         Vendor | None, Parameter(help="Whose CPUs the kernel arguments are for.")
     ] = None,

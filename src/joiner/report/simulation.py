@@ -64,8 +64,8 @@ def simulation_table(simulation: Simulation) -> RenderableType:
         if result.savings and result.savings.expected:
             parts.append(
                 f"{result.contender.label} expected its moves to save "
-                f"{result.savings.expected:,.2f} {simulation.currency}, and "
-                f"{result.savings.realized:,.2f} came."
+                f"{result.savings.expected:,.2f} {simulation.currency}. They saved "
+                f"{result.savings.realized:,.2f}."
             )
     if note := recorded_note(simulation):
         parts.append(note)
