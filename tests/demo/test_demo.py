@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import signal
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from joiner.kube import connect
+from joiner.kube.resources import PODS, RESOURCE_CLAIM_TEMPLATES, RESOURCE_CLAIMS
 from tests.support.control_plane import wait_for
 from tests.support.control_plane.binaries import find_programs
 
@@ -19,6 +22,20 @@ spec:
   nodeSelector: {eks.amazonaws.com/compute-type: auto}
   containers: [{name: inflate, resources: {requests: {cpu: 1}}}]
 """
+
+
+async def get_a_claim_from_a_template(kubeconfig):
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}}
+    template = {"spec": {"devices": {"requests": [request]}}}
+    pod = {
+        "resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "train"}],
+        "containers": [{"name": "main", "image": "train"}],
+    }
+    async with connect(kubeconfig) as client, asyncio.timeout(60):
+        for resource, spec in ((RESOURCE_CLAIM_TEMPLATES, template), (PODS, pod)):
+            await client.create(resource, {"metadata": {"name": "train"}, "spec": spec}, "default")
+        while not await client.list(RESOURCE_CLAIMS):
+            await asyncio.sleep(0.1)
 
 
 @pytest.mark.control_plane
@@ -42,6 +59,8 @@ def test_it_runs_pods_and_leaves_nothing_behind_when_told_to_stop(joiner, tmp_pa
             live = ("--live", "--kubeconfig", kubeconfig, "-f", inflate, "-o", "json")
             pools = {each["nodePool"] for each in joiner("plan", *live).json["launch"]}
             assert "general-purpose" in pools
+
+            asyncio.run(get_a_claim_from_a_template(kubeconfig))
 
             demo.terminate()  # unlike Ctrl-C, it reaches none of the servers
             assert demo.wait(30) == 0

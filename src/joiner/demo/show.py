@@ -43,7 +43,7 @@ _CURRENCY = "USD"
 
 CONTROLLERS = (
     *("deployment", "replicaset", "daemonset", "statefulset", "job"),
-    *("disruption", "garbagecollector", "podgc", "namespace"),
+    *("disruption", "garbagecollector", "podgc", "namespace", "resourceclaim-controller"),
 )
 _FLAGS = ("--cloud=local", f"--listen={LOOPBACK}:0", "--boot-seconds=3", "--timing.debounce=2")
 _FRAME_S = 0.25
