@@ -110,6 +110,14 @@ def test_on_auto_mode_it_runs_in_the_built_in_pools_and_in_no_other(helm, joiner
     assert planned(pool("system"))["unschedulable"]
 
 
+def test_the_notes_keep_installed_crds_and_say_that_karpenters_pools_need_a_handover(helm):
+    printed = helm("install", *RELEASE, "--dry-run=client", cloud="karpenter")
+    notes = printed.partition("NOTES:")[2]
+    assert "joiner crds | kubectl create" in notes
+    assert "joiner handover" in notes
+    assert "app.kubernetes.io/name=joiner," in notes  # or it follows every node's agent too
+
+
 def test_it_can_be_a_subchart(helm, tmp_path):
     parent = tmp_path / "parent"
     shutil.copytree(CHART, parent / "charts" / "joiner")

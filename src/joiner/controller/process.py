@@ -40,7 +40,7 @@ LEASE = "joiner"
 # An API server that is starting refuses what it will soon allow.
 _MOST_REFUSALS = 6
 _REFUSAL_S = 0.5
-_NO_CRDS = "the cluster has no NodePools or NodeClaims; run `joiner crds | kubectl apply -f -`"
+_NO_CRDS = "the cluster has no NodePools or NodeClaims; run `joiner crds | kubectl create -f -`"
 
 
 class Options(Struct, frozen=True, kw_only=True):
