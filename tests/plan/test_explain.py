@@ -43,6 +43,11 @@ def explain(joiner, given):
     return run
 
 
+def test_a_pod_of_the_bundled_example_is_explained(joiner):
+    outcome = joiner("explain", "pod/web-0", "-n", "shop", "--example", "-o", "json")
+    assert outcome.json["plan"]["launch"]["nodePool"] == "default"
+
+
 def test_a_placed_pod_is_followed_to_its_instance(explain):
     data, table = explain("pod/web", *BUSY)
     chain = {"pod": "default/web", "node": "a", "nodeClaim": "default-x7k2p", "nodePool": "default"}

@@ -76,6 +76,15 @@ def test_applying_what_the_cluster_has_changes_nothing(planned):
     assert planned(cluster, [workload("app", 4)]).snapshot.pods == planned(cluster).snapshot.pods
 
 
+def test_a_manifest_over_the_cluster_is_no_duplicate_but_one_under_it_is(planned):
+    def said(*files):
+        notices = planned(*files).notices
+        return [each.level for each in notices if "Deployment default/app" in each.message]
+
+    assert said(dump(), [workload("app", 5)]) == ["info"]
+    assert said([workload("app", 5)], dump()) == ["warning"]
+
+
 def test_a_new_constraint_moves_the_pods_even_if_the_dump_lacks_the_deployment(planned):
     cluster = [each for each in dump() if each["kind"] != "Deployment"]
     result = planned(cluster, [workload("app", 4, nodeSelector={ZONE: "us-east-1c"})])
@@ -175,6 +184,14 @@ def test_the_peak_says_whether_the_limits_suffice(planned, limit, suffices):
     assert peak["limitsSuffice"] == result.ok == suffices
     assert peak["heldBack"] == len(result.unschedulable)
     assert 20 < int(peak["limits"][0]["needed"]) < 40
+
+
+def test_a_peak_without_any_autoscaler_gets_a_warning(planned):
+    def warns(objects):
+        return any("adds no pod" in each.message for each in planned(objects, at_peak=True).notices)
+
+    assert warns(dump())
+    assert not warns([*dump(), hpa(2, 5)])
 
 
 def test_an_instance_type_gets_the_article_that_is_spoken():

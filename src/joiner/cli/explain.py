@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from joiner.cli.output import Format, announce, emit
 from joiner.cli.progress import showing_progress
 from joiner.library.inputs import NO_INPUTS, Inputs
-from joiner.library.planning import Now, PlanResult, planned
+from joiner.library.planning import Now, PlanResult, plan_inputs, planned
 from joiner.library.policy import PolicyFlags
 from joiner.model.errors import InputError, Level
 from joiner.model.forecast import NO_FORECAST
@@ -30,6 +30,7 @@ def explain(
     *,
     namespace: Annotated[str, Parameter(name=["--namespace", "-n"])] = "default",
     inputs: Inputs = NO_INPUTS,
+    example: Annotated[bool, Parameter(negative=())] = False,
     flags: PolicyFlags | None = None,
     now: Now = None,
     wide: Annotated[bool, Parameter(negative=())] = False,
@@ -45,12 +46,15 @@ def explain(
         pod/NAME or node/NAME.
     namespace
         The pod's namespace.
+    example
+        Use the bundled example, a small web shop, with any files that are given.
     wide
         List every node and pod in the table.
     """
     kind, _, name = target.partition("/")
     if kind.lower() not in (*_POD, *_NODE) or not name:
         raise InputError(f"joiner explains pod/NAME or node/NAME, not {target!r}")
+    inputs = plan_inputs(inputs, example=example)
     with planned(inputs, flags, now, showing_progress()) as outcome:
         snapshot, plan, currency = outcome.snapshot, outcome.plan, outcome.plan.cost.currency
         if kind.lower() in _POD:

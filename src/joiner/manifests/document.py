@@ -29,6 +29,7 @@ class _Metadata(Struct, rename="camel"):
     namespace: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    uid: object = None
 
 
 class _Object(Struct):
@@ -80,6 +81,11 @@ class Document:
     def is_generated(self) -> bool:
         """Whether the API server would name it, so that each copy is an object of its own."""
         return not self._meta().name
+
+    @property
+    def has_uid(self) -> bool:
+        """A cluster's objects have one, and manifests have none."""
+        return bool(self._meta().uid)
 
     @property
     def namespace(self) -> str:

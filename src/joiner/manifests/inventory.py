@@ -53,6 +53,7 @@ class Inventory:
         self.pod_creators: list[Document] = []  # skipped, although they make pods
         self.kustomizations: list[str] = []  # the files of those that would change workloads
         self._notices = notices
+        self._laid_over: list[str] = []  # a cluster's objects that a manifest replaces
         self._pods: list[tuple[int, Document]] = []
         self._objects: dict[str, dict[object, tuple[int, Document]]] = defaultdict(dict)
         self._skipped: Counter[str] = Counter()
@@ -92,6 +93,9 @@ class Inventory:
         if self.changed:
             message = f"given more than once, differently; the last counts: {some(self.changed)}."
             yield Notice(Level.WARNING, message)
+        if self._laid_over:
+            message = f"the manifests replace the cluster's {some(self._laid_over)}."
+            yield Notice(Level.INFO, message)
         if self._skipped:
             kinds = ", ".join(f"{n:,} {kind}" for kind, n in self._skipped.most_common())
             total = counted(self._skipped.total(), "object")
@@ -105,10 +109,13 @@ class Inventory:
             namespace = document.namespace if document.kind in NAMESPACED else ""
             key = position if document.is_generated else (namespace, name)
         known = self._objects[document.kind]
-        if key in known and known[key][1].decode(object) != document.decode(object):
-            self.changed.append(document.title)
         if key in known:
-            self.earlier[document] = self.earlier.get(known[key][1], known[key][1])
+            previous = known[key][1]
+            self.earlier[document] = self.earlier.get(previous, previous)
+            if previous.has_uid and not document.has_uid:
+                self._laid_over.append(document.title)
+            elif previous.decode(object) != document.decode(object):
+                self.changed.append(document.title)
         known[key] = position, document
 
     def _has_wrong_group(self, document: Document) -> bool:

@@ -185,6 +185,9 @@ class PodDemand:
         applied = Applied(inventory, parsed, existing.members, self._input_pods.files, injection)
         scaling = [*inventory["HorizontalPodAutoscaler"], *inventory["ScaledObject"]]
         scalers = expectations.autoscalers(scaling, ownership)
+        if at_peak and not scaling:
+            message = "the input has no HPA and no ScaledObject, so --at-peak adds no pod."
+            notices.append(Notice(Level.WARNING, message, fix="add yours with -f."))
         counts = applied.counts(scalers, at_peak=at_peak)
         replicas = Replicas(
             workloads, ownership, existing, reader, self._storage, counts, applied.template
