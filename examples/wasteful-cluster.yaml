@@ -303,13 +303,13 @@ items:
     containers: [{name: main, image: example.invalid/shop:1, resources: {requests: {cpu: "2", memory: 4Gi}}}]
   status: {phase: Running, startTime: "2025-06-02T09:00:00Z", conditions: [{type: Ready, status: "True"}]}
 
-# A Job that must not be interrupted.
+# A Job that must not be interrupted. It has no times: all since then would count as its work.
 - apiVersion: v1
   kind: Pod
   metadata:
     name: backup-j22sl
     namespace: shop
-    creationTimestamp: "2025-06-02T09:00:00Z"
+    uid: 5b1f0c52-7d0e-4a39-9d55-0c8e6f2a41b7
     labels: {app: backup}
     annotations: {karpenter.sh/do-not-disrupt: "true"}
     ownerReferences:
@@ -317,4 +317,4 @@ items:
   spec:
     nodeName: node-5
     containers: [{name: main, image: example.invalid/shop:1, resources: {requests: {cpu: "3", memory: 8Gi}}}]
-  status: {phase: Running, startTime: "2025-06-02T09:00:00Z", conditions: [{type: Ready, status: "True"}]}
+  status: {phase: Running, conditions: [{type: Ready, status: "True"}]}
