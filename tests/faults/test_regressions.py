@@ -1,6 +1,10 @@
 """Faults that once broke a promise, each in the smallest run that shows it."""
 
-from joiner.disruption.evictions import Evictions
+import pytest
+
+from joiner.disruption.evictions import Availability, Evictions, with_room
+from joiner.disruption.replicas import ReplicaRules
+from joiner.model.policy import Policy
 from joiner.model.pools import Budget
 from joiner.model.snapshot import Snapshot
 from joiner.model.taints import Toleration
@@ -8,7 +12,7 @@ from joiner.model.workloads import PodCount
 from tests.faults.checker import violations
 from tests.faults.clusters import layout, setup_of, workload
 from tests.faults.run import Run
-from tests.support.builders import replicas, spec
+from tests.support.builders import node, pod, replicas, spec
 
 
 def times(record, what):
@@ -114,3 +118,28 @@ def test_restarts_before_and_after_a_last_replicas_eviction_do_not_give_its_room
     record = run.at(200, "crash", 0, "now").at(300, "scale", 0, "api", 0).finish()
     assert run.world.effects["crash"] == 2
     assert violations(record) == []
+
+
+def test_a_lost_pods_replacement_does_not_pass_for_a_detached_pods_successor():
+    """Of two replicas, one is detached and the other is lost before either has a replacement."""
+    first, second = replicas("web", 2, node_name="n", ready=True)
+    owner = first.owner.key
+    detached = pod("web-old", node_name="n", ready=True, detached_from=owner)
+    snapshot = Snapshot(setup_of([]), [node("n")], [detached, first])
+    snapshot.desired_replicas = {owner: 2}
+    wait = Availability(snapshot, [], Evictions()).grant(detached)
+    assert wait == "the replacement of default/web-old to be Ready"
+    snapshot.put_pod(second)
+    assert Availability(snapshot, [], Evictions()).grant(detached) is None
+
+
+@pytest.mark.parametrize("launching", [True, False])
+def test_a_saving_evicts_no_tolerant_pod_whose_only_room_is_on_a_launching_node(launching):
+    pods = replicas("agent", 1, spec("3", tolerations=(Toleration(),)), node_name="old")
+    nodes = [node("old"), node("new", "16", "64Gi", launching=launching)]
+    snapshot, policy = Snapshot(setup_of([]), nodes, pods), Policy()
+    rules = ReplicaRules(snapshot, policy)
+    going, stuck = with_room(snapshot, policy.scoring, [], [], rules, {"old"}, pods, pods)
+    why = [each for _, each in stuck]
+    refused = [], ["default/agent-0 would find no other node"]
+    assert (going, why) == (refused if launching else (pods, []))
