@@ -23,12 +23,12 @@ from joiner.model.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE
 from joiner.model.plan import Launch
 from joiner.model.pods import Pod, PodTerm
 from joiner.model.pools import Reason
-from joiner.model.resources import CPU
 from joiner.planner.admission import known_topology, pinning, refusing
 from joiner.planner.draft import Draft, Purchase
 from joiner.planner.launches import holding_all, pods_by_purchase
 from joiner.planner.offerings.masks import Indices, Mask, members, numbered, to_mask, union
 from joiner.planner.offerings.quotas import Quotas
+from joiner.planner.provisioning.spot_shares import SpotShares
 from joiner.planner.provisioning.topology import selects
 
 _MOST_TYPES = 20
@@ -242,18 +242,7 @@ class _Alternatives:
     @cached_property
     def _over_spot_share(self) -> Mask:
         """The spot offers of which one more node would exceed the policy's share."""
-        nodes = self._draft.nodes() if self._market.spot else []
-        most = self._draft.policy.spot_max_share * sum(node.capacity[CPU] for node in nodes)
-        held = Counter(
-            (node.instance_type or "", node.zone or "", node.capacity[CPU])
-            for node in nodes
-            if node.capacity_type == CapacityType.SPOT
-        )
-        return union(
-            self._market.placed(name, zone, CapacityType.SPOT)
-            for (name, zone, millis), count in held.items()
-            if (count + 1) * millis > most
-        )
+        return SpotShares(self._draft).exceeded()
 
     @cached_property
     def _keys_of_required_rules(self) -> set[str]:

@@ -11,7 +11,7 @@ from joiner.model.catalog import CapacityType
 from joiner.model.labels import INSTANCE_TYPE
 from joiner.model.resources import CPU
 from joiner.planner.draft import Draft
-from joiner.planner.offerings.masks import members, to_flags, union
+from joiner.planner.offerings.masks import Mask, first, members, to_flags, union
 from joiner.planner.packing import Bin, Item, pack
 
 _MOST_REPACKS = 4
@@ -19,15 +19,15 @@ _LAST_RESORT = 1000.0  # multiplies the price of an offering that has its share
 
 
 class SpotShares:
-    def __init__(self, draft: Draft, new_offers: Iterable[int]) -> None:
+    def __init__(self, draft: Draft, new_offers: Iterable[int] = ()) -> None:
         """The fleet is the draft's nodes, which count at once, and the `new_offers`, which count
         towards a share only as they are added."""
         self._market = market = draft.market
-        self._millis: Counter[tuple[str | None, str | None]] = Counter()  # by type and zone
+        self._millis: Counter[tuple[str, str]] = Counter()  # by type and zone
         nodes = draft.nodes() if market.spot else []
         for node in nodes:
             if node.capacity_type == CapacityType.SPOT:
-                self._millis[node.instance_type, node.zone] += node.capacity[CPU]
+                self._millis[node.instance_type or "", node.zone or ""] += node.capacity[CPU]
         fleet = [node.capacity for node in nodes] + [market.offers[o].capacity for o in new_offers]
         self._most_millis = draft.policy.spot_max_share * sum(size[CPU] for size in fleet)
 
@@ -38,6 +38,12 @@ class SpotShares:
         chosen = self._market.offers[offer]
         held = self._millis[chosen.instance_type.name, chosen.offering.zone]
         return not held or held + chosen.capacity[CPU] <= self._most_millis
+
+    def exceeded(self) -> Mask:
+        """The spot offers of each type and zone that is allowed no further node."""
+        market = self._market
+        held = (market.placed(name, zone, CapacityType.SPOT) for name, zone in self._millis)
+        return union(mask for mask in held if mask and not self.allows(first(mask)))
 
     def add(self, offer: int) -> None:
         if self._market.spot >> offer & 1:
