@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.command import Outcome, run_joiner
 
+gc.set_threshold(100_000)  # at Python's default, collecting garbage takes a seventh of the time
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -28,6 +30,7 @@ os.environ |= {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "KUBECONFIG": os.devnull,
     "COLUMNS": "100",
+    "GOMAXPROCS": "1",  # the tests fill the cores, so a server's further threads would only spin
 }
 
 

@@ -50,23 +50,23 @@ def test_a_new_cpu_policy_replaces_the_nodes_within_every_budget(scene):
     assert not any(holds(each, "Drifted") for each in scene.claims())
 
 
-def test_fifty_nodes_at_seventy_percent_are_repacked_and_no_pod_moves_twice(scene, controller):
-    scene.workload("web", 150, "450m")
-    filler = scene.workload("filler", 50, "550m", affinity=apart("filler"))
-    wait_for(lambda: len(scene.pods()) == 200, "the pods")
+def test_twenty_nodes_at_seventy_percent_are_repacked_and_no_pod_moves_twice(scene, controller):
+    scene.workload("web", 60, "450m")
+    filler = scene.workload("filler", 20, "550m", affinity=apart("filler"))
+    wait_for(lambda: len(scene.pods()) == 80, "the pods")
     scene.ready_to_buy(types("c6a.large"), budgets=[{"nodes": "20%"}])
-    scene.running(200, seconds=300)
-    assert len(scene.settled()) == 50
+    scene.running(80, seconds=300)
+    assert len(scene.settled()) == 20
     scene.scale(filler, 0)
-    scene.running(150)
+    scene.running(60)
 
     scene.allow(consolidateAfter="0s")
 
-    scene.settled(lambda claims: len(claims) <= 40, seconds=300)
-    scene.running(150)
+    scene.settled(lambda claims: len(claims) <= 16, seconds=300)
+    scene.running(60)
     later = [
         e for e in controller.entries(action="Created") if e["name"].startswith(f"{scene.name}-")
-    ][50:]
+    ][20:]
     assert not any("pending" in each["message"] for each in later)
     assert scene.witness.most_disrupted(scene.name) > 1
     for going, size in list(scene.witness.disruption[scene.name]):

@@ -1,7 +1,7 @@
 """A catalog from `--catalog`, `--offerings`, `--zones` and `--region`."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 
@@ -72,22 +72,19 @@ def load_catalog(
         region, offered_in = aws_zones(zones, [*named, *(file.regions if file else ())], region)
         ec2 = Region(region)
         notices = _region_notices(region, named, ec2 if is_built_in else None)
-    built_in = _built_in(AWS if cloud == OTHER else cloud)
-    table = built_in.table if is_built_in else _read_file(source)
-    facts = built_in.facts if is_built_in and cloud != OTHER else {}
-    catalog = Catalog(
-        name=source,
-        types=FrozenMap(read_types(table, offered_in, None if is_built_in else built_in.table)),
-        region=region,
-        currency=read_currency(table) or built_in.facts["currency"],
-        prices_as_of=facts.get("prices as of"),
-        zones=offered_in,
-        credit=facts.get("credit"),
-        notices=tuple(notices),
-        spot_share=ec2.spot_share if ec2 else 1.0,
-    )
     if is_built_in:
-        catalog = _with_built_in_prices(catalog, ec2)
+        catalog = replace(_built_in_catalog(cloud, region, offered_in), notices=tuple(notices))
+    else:
+        built_in, table = _built_in(AWS if cloud == OTHER else cloud), _read_file(source)
+        catalog = Catalog(
+            name=source,
+            types=FrozenMap(read_types(table, offered_in, built_in.table)),
+            region=region,
+            currency=read_currency(table) or built_in.facts["currency"],
+            zones=offered_in,
+            notices=tuple(notices),
+            spot_share=ec2.spot_share if ec2 else 1.0,
+        )
     if file is None:
         return catalog
     return file.over(catalog, only_its_zones=bool(zones) or cloud == EXOSCALE)
@@ -108,6 +105,22 @@ def _built_in(cloud: str) -> _BuiltIn:
     comments = (line[2:].partition(": ") for line in text.splitlines() if line.startswith("# "))
     facts = {key: value for key, _, value in comments}
     return _BuiltIn(parse_table(text, f"{cloud}.csv", REQUIRED_COLUMNS), facts)
+
+
+@lru_cache(maxsize=4)
+def _built_in_catalog(cloud: str, region: str, zones: tuple[str, ...]) -> Catalog:
+    built_in, ec2 = _built_in(cloud), Region(region) if cloud == AWS else None
+    catalog = Catalog(
+        name=cloud,
+        types=FrozenMap(read_types(built_in.table, zones)),
+        region=region,
+        currency=built_in.facts["currency"],
+        prices_as_of=built_in.facts.get("prices as of"),
+        zones=zones,
+        credit=built_in.facts.get("credit"),
+        spot_share=ec2.spot_share if ec2 else 1.0,
+    )
+    return _with_built_in_prices(catalog, ec2)
 
 
 def _read_file(source: str) -> Table:

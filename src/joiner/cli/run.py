@@ -1,6 +1,7 @@
 """`joiner run`."""
 
 import asyncio
+import gc
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -132,6 +133,7 @@ def run(
             client, home, boot_s=boot_seconds, kubelets=kubelets
         ),
     }
+    gc.freeze()  # so that the collection after each change of a pool skips all that is imported
     asyncio.run(_run(cluster or Cluster(), options, clouds.get(cloud)))
 
 

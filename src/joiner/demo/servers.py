@@ -6,6 +6,7 @@ The programs are found on PATH, or else conda-forge's builds are installed into 
 import asyncio
 import fcntl
 import json
+import os
 import secrets
 import shutil
 import socket
@@ -200,15 +201,12 @@ class Servers:
         )
 
     def _start(self, name: str, *flags: str) -> None:
+        # No proxy, kubeconfig or ETCD_ setting of the user's applies. Collecting garbage less
+        # often saves CPU time, and these servers hold little.
+        env = {"GOGC": "300", "GOMAXPROCS": os.environ.get("GOMAXPROCS", "")}
         with self.log(name).open("ab") as log:
-            # No proxy, kubeconfig or ETCD_ setting of the user's applies. Collecting garbage less
-            # often saves CPU time, and these servers hold little.
             self._running[name] = subprocess.Popen(
-                [self._programs[name], *flags],
-                stdout=log,
-                stderr=log,
-                cwd=self._folder,
-                env={"GOGC": "300"},
+                [self._programs[name], *flags], stdout=log, stderr=log, cwd=self._folder, env=env
             )
 
     def _wait(self, probe: Callable[[], bool], what: str) -> None:
