@@ -12,12 +12,13 @@ import msgspec
 
 from joiner.controller.journal import Journal
 from joiner.kube import Client, Json, Subject
-from joiner.kube.objects import Metadata, Object, Part, epoch_s
+from joiner.kube.objects import Metadata, Object, Part
 from joiner.kube.resources import PODS
 from joiner.manifests.fields import OwnerReference, duration_s
 from joiner.model import marks
 from joiner.model.pods import Pod
 from joiner.model.taints import DISRUPTED
+from joiner.model.wording import epoch_s
 
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 TEMPLATE_HASH = "pod-template-hash"

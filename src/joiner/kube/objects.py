@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from joiner.kube.client import Json
 from joiner.model.frozen import FrozenMap
 from joiner.model.taints import Effect, Taint
+from joiner.model.wording import epoch_s
 
 _EMPTY: dict[str, str] = FrozenMap()
 _NO_QUANTITIES: dict[str, str | int] = FrozenMap()
@@ -133,7 +134,3 @@ def taint_json(taint: Taint | StoredTaint) -> Json:
 def changes_to(present: Mapping[str, str], wanted: Mapping[str, str | None]) -> Json:
     """The entries of `wanted` that differ from the present ones, for a merge patch."""
     return {key: value for key, value in wanted.items() if present.get(key) != value}
-
-
-def epoch_s(time: datetime | None) -> float | None:
-    return time.timestamp() if time else None

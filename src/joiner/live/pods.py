@@ -23,6 +23,7 @@ from joiner.manifests.workloads.replacement import History, Replacement, history
 from joiner.model.errors import Notice
 from joiner.model.frozen import FrozenMap
 from joiner.model.pods import Owner, Pod, PodSpec, effective_requests
+from joiner.model.wording import epoch_s
 
 # A `PodReader` caches every spec and label set, so it is replaced after this many pods.
 _MAX_CONVERSIONS = 200_000
@@ -219,7 +220,7 @@ class Pods:
             message=status.message,
             conditions=self._conditions.setdefault(conditions, conditions),
             unschedulable=None if summary.spec.node_name else next(unschedulable, None),
-            deletes_at=fields.epoch_s(metadata.deletion_timestamp),
+            deletes_at=epoch_s(metadata.deletion_timestamp),
             past=history(metadata),
         )
 

@@ -230,10 +230,6 @@ def duration_s(text: str) -> float | None:
         return None
 
 
-def epoch_s(time: datetime | None) -> float | None:
-    return time.timestamp() if time else None
-
-
 def condition(conditions: Iterable[Condition], kind: str) -> bool | None:
     """Whether a condition is True. None: it is not reported."""
     for each in conditions:

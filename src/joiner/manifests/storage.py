@@ -27,7 +27,7 @@ from joiner.model.labels import ALIASES, REGION, ZONE, Labels
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod, Volume
 from joiner.model.requirements import NodeTerm, Operator, Requirement, Selector
-from joiner.model.wording import some
+from joiner.model.wording import epoch_s, some
 
 _EBS_DRIVER = "ebs.csi.aws.com"
 _MIGRATED = {"kubernetes.io/aws-ebs": _EBS_DRIVER}
@@ -253,7 +253,7 @@ def parse_storage_class(document: Document) -> StorageClass:
         is_default=any(
             document.annotations.get(key) == "true" for key in _DEFAULT_CLASS_ANNOTATIONS
         ),
-        created=fields.epoch_s(given.metadata.creation_timestamp) or 0.0,
+        created=epoch_s(given.metadata.creation_timestamp) or 0.0,
     )
 
 

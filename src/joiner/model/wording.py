@@ -40,3 +40,7 @@ def readable(resource: str, amount: int, *, round_up: bool = False) -> str:
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def epoch_s(time: datetime | None) -> float | None:
+    return time.timestamp() if time else None

@@ -26,14 +26,13 @@ from joiner.controller.fleet.solver import Solver
 from joiner.controller.fleet.steering import Steering
 from joiner.controller.state import State
 from joiner.kube import Resource, Subject
-from joiner.kube.objects import epoch_s
 from joiner.kube.queue import pause_after, together
 from joiner.kube.resources import NODE_POOLS
 from joiner.live.kinds import SETUP
 from joiner.model.policy import Policy
 from joiner.model.pools import NodePool
 from joiner.model.snapshot import Snapshot
-from joiner.model.wording import timestamp
+from joiner.model.wording import epoch_s, timestamp
 from joiner.planner.hints import TOP_OWNERS
 
 _POD_EVENT_GRAIN_S = 10.0  # as in Karpenter: `lastPodEventTime` is written no more often

@@ -26,6 +26,7 @@ from joiner.model.nodes import Node
 from joiner.model.requirements import Requirement
 from joiner.model.resources import Resources
 from joiner.model.taints import CORDONED, Taint
+from joiner.model.wording import epoch_s
 
 
 class _NodeSpec(Api, frozen=True):
@@ -127,7 +128,7 @@ def parse_node(document: Document) -> Node:
         protected_by=protection or marks.DO_NOT_DISRUPT,
         provider_id=given.spec.provider_id or None,
         kubelet_version=given.status.node_info.kubelet_version or None,
-        created=fields.epoch_s(given.metadata.creation_timestamp),
+        created=epoch_s(given.metadata.creation_timestamp),
         hashes=pools.hashes(document.annotations),
         measurement=parse_measurement(published) if published else None,
     )
@@ -138,7 +139,7 @@ def parse_node_claim(document: Document) -> NodeClaim:
     spec, status = given.spec, given.status
     name = status.node_name or document.name
     capacity, allocatable = _size(status, document)
-    created = fields.epoch_s(given.metadata.creation_timestamp)
+    created = epoch_s(given.metadata.creation_timestamp)
     lifetime_s = pools.seconds_or_never(spec.expire_after or "Never", at / "expireAfter")
     expires = None  # a claim written by hand may leave this to its pool
     if spec.expire_after and created is not None:
@@ -168,7 +169,7 @@ def parse_node_claim(document: Document) -> NodeClaim:
         created=created,
         expires=expires,
         termination_grace_s=grace_s,
-        last_pod_event=fields.epoch_s(status.last_pod_event_time),
+        last_pod_event=epoch_s(status.last_pod_event_time),
         drifted=next((each.reason or each.type for each in drift), None),
         hashes=pools.hashes(document.annotations),
     )

@@ -8,11 +8,12 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from joiner.manifests.document import Document
-from joiner.manifests.fields import Expression, epoch_s, requirement
+from joiner.manifests.fields import Expression, requirement
 from joiner.model.frozen import FrozenMap
 from joiner.model.node_classes import NodeClass
 from joiner.model.prepaid import Reservation
 from joiner.model.requirements import Operator
+from joiner.model.wording import epoch_s
 
 
 class _Subnet(Struct):

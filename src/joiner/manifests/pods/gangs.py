@@ -13,7 +13,7 @@ from joiner.model.errors import Level, Notice
 from joiner.model.frozen import FrozenMap
 from joiner.model.gangs import Membership, PodGroup
 from joiner.model.snapshot import Snapshot
-from joiner.model.wording import some
+from joiner.model.wording import epoch_s, some
 
 _Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 _COSCHEDULING_LABEL = "scheduling.x-k8s.io/pod-group"
@@ -46,7 +46,7 @@ def parse_pod_group(document: Document) -> PodGroup:
         min_member=spec.min_member,
         min_task_member=FrozenMap(spec.min_task_member if by_task else {}),
         succeeded=succeeded,
-        created=fields.epoch_s(given.metadata.creation_timestamp),
+        created=epoch_s(given.metadata.creation_timestamp),
     )
 
 

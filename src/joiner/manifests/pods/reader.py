@@ -24,6 +24,7 @@ from joiner.model.frozen import FrozenMap
 from joiner.model.labels import Labels
 from joiner.model.pods import Owner, Pod, Volume
 from joiner.model.requirements import INTEGER
+from joiner.model.wording import epoch_s
 
 FINISHED = ("Succeeded", "Failed")
 _NOT_SAFE_TO_EVICT = f"{marks.SAFE_TO_EVICT}=false"
@@ -78,7 +79,7 @@ class PodReader:
             infeasible,
             metadata.annotations.bandwidth,
         )
-        annotations, started = metadata.annotations, fields.epoch_s(status.start_time)
+        annotations, started = metadata.annotations, epoch_s(status.start_time)
         users_cost = annotations.users_deletion_cost
         pod = Pod(
             key=f"{namespace}/{name}",
@@ -90,7 +91,7 @@ class PodReader:
             node_name=node_name,
             nominated_node=nominated,
             uid=metadata.uid,
-            created=fields.epoch_s(metadata.creation_timestamp),
+            created=epoch_s(metadata.creation_timestamp),
             started=started,
             ready=ready,
             terminating=metadata.deletion_timestamp is not None,
