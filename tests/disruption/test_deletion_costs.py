@@ -30,7 +30,9 @@ def cluster(counts, pod_spec=None, zones=None, **fields):
 
 
 def write(snapshot, draining, costs=None, now=0.0, **more):
-    writes = (costs or DeletionCosts(Policy())).writes(snapshot, draining, now, **more)
+    """`draining` is the nodes' names, or a dict of their use."""
+    use = draining if isinstance(draining, dict) else dict.fromkeys(draining, 0.5)
+    writes = (costs or DeletionCosts(Policy())).writes(snapshot, use, now, **more)
     for pod, cost in writes:
         snapshot.put_pod(replace(pod, steering_cost=cost))
     return writes
@@ -40,12 +42,18 @@ def marked(snapshot):
     return Counter(pod.node_name for pod in snapshot.pods.values() if pod.steering_cost)
 
 
-def test_the_pods_of_the_emptiest_draining_node_cost_least():
-    snapshot = cluster({"full": 3, "low": 1, "stays": 2, "too": 2}, spec("1"))
-    costs = {pod.node_name: cost for pod, cost in write(snapshot, ["full", "low"])}
+def test_the_pods_of_the_least_used_draining_node_cost_least():
+    snapshot = cluster({"full": 3, "low": 1, "stays": 2, "too": 2})
+    costs = {pod.node_name: cost for pod, cost in write(snapshot, {"full": 1.1, "low": 0.2})}
     assert marked(snapshot) == {"full": 3, "low": 1}
     assert costs["low"] < costs["full"] < 0
-    assert write(snapshot, ["full", "low"]) == []
+
+
+def test_a_cost_is_written_again_only_after_a_change_of_use_that_matters():
+    snapshot = cluster({"a": 1, "b": 2, "c": 2})
+    assert [cost for _, cost in write(snapshot, {"a": 0.5})] == [-50]
+    assert write(snapshot, {"a": 0.47}) == []
+    assert [cost for _, cost in write(snapshot, {"a": 0.46})] == [-54]
 
 
 def test_the_costs_go_when_the_node_no_longer_drains():

@@ -85,6 +85,20 @@ def test_a_forecast_enlarges_a_launch_but_never_causes_one():
     assert not planned(cluster(PLAIN, ("c6a.large", [WEB])), GROWTH).launches
 
 
+def test_room_for_expected_pods_is_not_given_to_another_nodes_pods():
+    snapshot = cluster(PLAIN, ("c6a.xlarge", app(2, "1")), pending=app(1, "5"))
+    assert planned(snapshot, urgent=True).removals
+    assert not planned(snapshot, GROWTH, urgent=True).removals
+
+
+@pytest.mark.parametrize("change", [Forecaster.arrived, Forecaster.departed])
+def test_no_saving_is_counted_for_long_while_demand_changes_fast(change):
+    forecaster = Forecaster([WEB] * 300)
+    for second in range(30, 1200, 6):
+        change(forecaster, WEB, second)
+    assert forecaster.forecast(1200).saving_horizon_s < 3600
+
+
 def test_room_bought_ahead_is_not_torn_down():
     snapshot = cluster(PLAIN, ("c6a.8xlarge", [WEB]))
     assert planned(snapshot).removals

@@ -151,6 +151,25 @@ def test_steering_marks_the_nodes_that_the_others_could_do_without():
     assert not planned(cluster(PLAIN, *nodes), steering=False).draining
 
 
+def test_a_new_node_is_emptied_before_an_old_one_that_is_used_less():
+    full = ("c6a.2xlarge", app(15), {"protected": True})
+    spare = ("c6a.4xlarge", app(1), {"protected": True})
+    old, new = ("c6a.xlarge", app(4)), ("c6a.xlarge", app(6), {"created": NOW - 600})
+    use = planned(cluster(PLAIN, old, new, full, spare), repacking=False).use_of_draining
+    assert use["n1"] < use["n0"]
+
+
+def test_a_node_is_steered_while_it_waits_but_not_if_it_is_protected():
+    def draining(**fields):
+        nodes = [("c6a.xlarge", app(6)), ("c6a.xlarge", app(1), fields), ("c6a.xlarge", app(6))]
+        plan = planned(cluster(setup("c6a", consolidate_after_s=300), *nodes))
+        assert "n1" not in removed(plan)
+        return plan.draining
+
+    assert "n1" in draining(last_pod_event=NOW - 10)
+    assert "n1" not in draining(protected=True)
+
+
 @given(seed=st.integers(0, 10_000), steering=st.booleans())
 def test_under_constant_demand_the_fleet_settles_and_no_pod_moves_twice(seed, steering):
     rng, snapshot = Random(seed), cluster(PLAIN)

@@ -42,11 +42,13 @@ _COMMANDS = {
         "agent": "Publish a node's topology and findings, and limit its pods' disk I/O.",
     },
 }
+# A module named `run` would replace the function below, once it was imported.
+_MODULES = {"handback": "handover", "run": "controller"}
 # By name, so that a command pays only for its own imports.
 for title, commands in _COMMANDS.items():
     group = Group.create_ordered(title)
     for place, (name, summary) in enumerate(commands.items()):
-        module = "handover" if name == "handback" else name
+        module = _MODULES.get(name, name)
         app.command(
             f"joiner.cli.{module}:{name}", name=name, help=summary, group=group, sort_key=place
         )

@@ -23,6 +23,7 @@ from joiner.model.wording import some
 class Blocker(Struct, frozen=True):
     why: str
     until: float = math.inf  # when time alone lifts it
+    is_passing: bool = False  # it comes and goes in normal operation, so steering ignores it
 
 
 class Validation:
@@ -47,12 +48,12 @@ class Validation:
         if node.awaits:
             yield Blocker(f"the pods of {some(node.awaits)} that it lost are not yet back")
         elif owner := self._with_awaited_pods.get(node.name):
-            yield Blocker(f"earlier pods of {owner} are not yet back")
+            yield Blocker(f"earlier pods of {owner} are not yet back", is_passing=True)
         if self.budgets.opening(node.pool or "", reason)[0] == math.inf:
             yield Blocker(f"a budget of the pool {node.pool} lets no node go as {reason}")
         yield from self._protections(node, reason, self.is_forced(node, reason))
         if not self.is_forced(node, reason) and (why := self._held_by_pdbs.get(node.name)):
-            yield Blocker(why)
+            yield Blocker(why, is_passing=True)
 
     def why_invalid(self, command: Command, node: Node, ahead: int) -> str | None:
         """Of a command that has started, after `ahead` others of its pool. A PodDisruptionBudget is

@@ -102,10 +102,17 @@ class Plan(Struct, frozen=True, kw_only=True):
     unschedulable: tuple[Unschedulable, ...] = ()
     held: tuple[str, ...] = ()  # deleted nodes whose pods can't leave: they stay in the cost
     draining: tuple[str, ...] = ()  # steering: all the nodes that should carry `DRAINING`
+    # By node: the share of its price that its pods use, counted lower if it is new.
+    uses: FrozenMap[str, float] = FrozenMap()
     recheck_at: float | None = None  # when time alone may change the decision
     notices: tuple[Notice, ...] = ()
     prepaid: tuple[Coverage, ...] = ()  # by the fleet that it leaves
     savings: tuple[Saving, ...] = ()  # for which it evicts pods
+
+    @property
+    def use_of_draining(self) -> dict[str, float]:
+        """By draining node. Scale-ins should take the pods of the least used first."""
+        return {name: self.uses.get(name, 0.0) for name in self.draining}
 
 
 class Stay(Struct, frozen=True, kw_only=True):

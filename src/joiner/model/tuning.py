@@ -17,11 +17,10 @@ class EvictionTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     price_h: float = 2.1  # an eviction costs this many hours of its pod, at --consolidation 0.5
     horizon_h: float = 7.0  # for which a saving is counted, if no pod has been seen to leave,
     busy_horizon_h: float = 3.5  # and if many have, since a better move then soon comes up
-    mean_pod_weight: float = 0.25  # of the mean pod's cost, in a geometric mean with a pod's own
+    mean_pod_weight: float = 0.5  # of the mean pod's cost, in a geometric mean with a pod's own
     max_mean_pod_factor: float = 1.5  # the most by which that multiplies a small pod's cost
-    move_premium: float = 0.3  # added for each earlier eviction of the same replica
+    move_premium: float = 0.1  # added for each earlier eviction of the same replica
     overlap_s: float = 120.0  # for which a replacement and the old node are both billed
-    feedback: float = 0.5  # the horizon is multiplied by realized ÷ expected savings, to this power
     same_wave_s: float = 120.0  # a pod event this soon after a moved pod's start is part of it
 
 
@@ -55,15 +54,17 @@ class SearchTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 class SteeringTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Which nodes get the soft taint."""
 
-    share: float = 0.33  # of the candidates' price, if the other nodes could absorb less now,
-    max_nodes: int = 16  # up to this many
-    youth: float = 0.3  # a new node counts as this much emptier, fading over half a day,
+    share: float = 0.5  # of the candidates' price, if the other nodes could absorb less now,
+    max_nodes: int = 48  # up to this many
+    youth: float = 0.7  # a new node counts as this much emptier, fading over half a day,
     loyalty: float = 0.1  # and so does one that has the taint already
 
 
 class ForecastTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Which pods are expected, and what room for them is worth."""
 
+    # Of who added pods, of departures and of rises: a whole day, so that it has every hour.
+    memory_s: float = 24 * 3600.0
     # Three trends. The short one is used only while the history is shorter than `young_s`.
     short_memory_s: float = 300.0
     medium_memory_s: float = 1800.0
@@ -80,20 +81,16 @@ class ForecastTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     valid_s: float = 600.0  # a decision that used a forecast is repeated after this
     # Which workloads the expected pods belong to.
     max_owners: int = 40
-    owner_memory_s: float = 4 * 3600.0
     # How long new pods will run.
-    departure_memory_s: float = 24 * 3600.0  # a whole day, since few pods leave in a morning
     new_pod_lifetime: float = 0.5  # of the mean lifetime, since the newest pods tend to go first
     max_lifetime_s: float = 1.5 * 86_400.0
-    # How far demand may rise: as it has over spans of this length, within this memory.
+    # How far demand may rise: as it has over spans of this length.
     rise_span_s: float = 3600.0
-    rise_memory_s: float = 24 * 3600.0
     # The value of spare room.
     stranded_pod_fraction: float = 0.5  # of an expected pod: what stays unused on each node
     trend_lifetime: float = 0.45  # a trend claims room for this share of a new pod's lifetime
-    rebuy_margin: float = 1.08  # room that is bought again costs this multiple of the best offer,
+    rebuy_margin: float = 1.15  # room that is bought again costs this multiple of the best offer,
     rebuy_min_pods: int = 8  # and is bought for at least this many pods
-    max_fill_s: float = 600.0  # the longest that a new node is kept for expected pods
     max_merged_launches: int = 4  # that one larger launch may replace
 
 

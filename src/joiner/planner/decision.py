@@ -6,7 +6,7 @@ a plan, and has the verifier check it.
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import copy
 from functools import partial
 from typing import TypeAlias
@@ -18,6 +18,7 @@ from joiner.disruption.replicas import ReplicaRules
 from joiner.disruption.simulate import held_pods
 from joiner.model.errors import Level, Notice
 from joiner.model.forecast import Forecast
+from joiner.model.frozen import FrozenMap
 from joiner.model.plan import Cost, Placement, Plan
 from joiner.model.pods import Pod
 from joiner.model.policy import Policy
@@ -164,8 +165,10 @@ class _Decision:
         provisioned = outcome.draft
         if upsize:
             provisioned = upsize_for_forecast(provisioned, self._candidates.headroom)
+        # A launch that was enlarged for expected pods has no room to give to other nodes' pods.
+        may_fold = not outcome.left and provisioned is outcome.draft
         for searches_left in reversed(range(self._policy.tuning.search.max_searches)):
-            state = self._search(provisioned, may_fold=not outcome.left)
+            state = self._search(provisioned, may_fold=may_fold)
             if state is None or not state.accepted:
                 return self._check(provisioned, outcome.left)
             proposals = state.accepted
@@ -229,6 +232,7 @@ class _Decision:
         narrowed = copy(state)
         narrowed.tuning = replace(state.tuning, search=search)
         narrowed.movable = state.movable & [node.name in self._hints for node in state.nodes]
+        narrowed.steerable = narrowed.movable
         folded = fold(narrowed, self._provision_with)
         return folded if folded.accepted else None
 
@@ -236,20 +240,26 @@ class _Decision:
         pods = [*self._demand.pods, *evicted, *self._demand.buffers]
         start = replace(self._start, removed=removed, overlapping=removed | self._start.deleting)
         outcome = provision_pending(start, pods, self._advance)
-        if outcome.left or outcome.draft.preemptions:
-            return None
-        return upsize_for_forecast(outcome.draft, self._candidates.headroom)
+        return None if outcome.left or outcome.draft.preemptions else outcome.draft
 
     def _check(self, draft: Draft, left: Sequence[Pod]) -> _Checked:
         self._progress("verifying", 0, 1)
-        draining = self._soft_tainted | draft.removed if self._policy.steering else set()
-        plan = _assemble(draft, [*left, *self._demand.held], draining, self._candidates.recheck_at)
+        draining = sorted(self._soft_tainted | draft.removed) if self._policy.steering else []
+        plan = _assemble(draft, [*left, *self._demand.held], self._candidates.recheck_at)
         plan = replace(
             plan,
+            draining=tuple(draining),
+            uses=FrozenMap({name: self._use_of(name) for name in draining}),
             unschedulable=(*plan.unschedulable, *self._demand.withheld),
             notices=(*plan.notices, *self._notices(draft)),
         )
         return _Checked(draft, plan, verify(draft.snapshot, plan, self._policy, draft.now))
+
+    def _use_of(self, name: str) -> float:
+        if name in self._start.must_replace:
+            return 0.0
+        node = self._start.snapshot.nodes[name]
+        return self._candidates.costs.use_of(node, self._start.market.price_of(node))
 
     def _notices(self, draft: Draft) -> Iterator[Notice]:
         """One for each drifted or expired node that stays, and for each dropped command."""
@@ -288,9 +298,7 @@ class _Decision:
         self._progress("packing", min(self._packed, total), total)
 
 
-def _assemble(
-    draft: Draft, left: Sequence[Pod], draining: Iterable[str], recheck_at: float
-) -> Plan:
+def _assemble(draft: Draft, left: Sequence[Pod], recheck_at: float) -> Plan:
     snapshot, market = draft.snapshot, draft.market
     launches = launches_of(draft)
     crowded_out = {pod.key.partition(" #")[0] for pod in left if pod.key not in snapshot.pods}
@@ -333,7 +341,6 @@ def _assemble(
         savings=draft.savings,
         unschedulable=diagnose(draft, [pod for pod in left if pod.key in snapshot.pods]),
         held=tuple(held),
-        draining=tuple(sorted(draining)),
         recheck_at=recheck_at if recheck_at < math.inf else None,
         notices=tuple(notices),
         prepaid=() if bill.account.is_empty else tuple(bill.account.coverage(fleet)),

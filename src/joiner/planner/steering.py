@@ -1,8 +1,9 @@
 """Which pods get a `pod-deletion-cost`, so that a scale-in empties the draining nodes.
 
 A ReplicaSet deletes from the node with most of its replicas, unless its pods' deletion costs
-differ. So the pods of draining nodes get a negative cost, the lowest on the emptiest node. The
-controller and the simulator both call `DeletionCosts.writes` after each decision.
+differ. So the pods of draining nodes get a negative cost, the lowest on the node that
+should go first. The controller and the simulator both call `DeletionCosts.writes` after each
+decision.
 
 Whichever of the marked pods a scale-in takes, these hold:
 
@@ -15,17 +16,17 @@ Whichever of the marked pods a scale-in takes, these hold:
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from joiner.model.pods import Pod, Spread
 from joiner.model.policy import Policy
 from joiner.model.requirements import Selector
-from joiner.model.resources import CPU, MEMORY
 from joiner.model.snapshot import Snapshot
 
 MAX_WRITES = 100  # in one period
 PERIOD_S = 10.0
-_GRADES = 16  # of a node's use. A pod's cost is written again only when its node changes grade.
+_LOWEST_COST = -100  # on a node whose use is 0
+_LEAST_CHANGE = 4  # of a pod's cost, for it to be written again
 
 
 class DeletionCosts:
@@ -35,10 +36,15 @@ class DeletionCosts:
         self.more_at = math.inf  # when to ask again, if the limit held back some writes
 
     def writes(
-        self, snapshot: Snapshot, draining: Iterable[str], now: float, refused: Collection[str] = ()
+        self,
+        snapshot: Snapshot,
+        draining: Mapping[str, float],
+        now: float,
+        refused: Collection[str] = (),
     ) -> list[tuple[Pod, int]]:
         """Pods and the cost that each should get, where 0 removes joiner's. Removals come first,
-        since a cost that stays may break a promise. Pods with a `refused` UID are left alone."""
+        since a cost that stays may break a promise. `draining` is a plan's `use_of_draining`. Pods
+        with a `refused` UID are left alone."""
         wanted = _wanted(snapshot, draining, self._policy, now)
         due = [
             (pod, 0)
@@ -47,9 +53,11 @@ class DeletionCosts:
             for pod in snapshot.derived(name, _marked, _marked)
             if pod.key not in wanted
         ]
-        pods = snapshot.pods
         due += [
-            (pods[key], cost) for key, cost in wanted.items() if pods[key].steering_cost != cost
+            (pod, cost)
+            for key, cost in wanted.items()
+            if not (pod := snapshot.pods[key]).steering_cost
+            or abs(pod.steering_cost - cost) >= _LEAST_CHANGE
         ]
         due = [each for each in due if each[0].uid not in refused]
         if now >= self._period_ends:
@@ -65,12 +73,14 @@ def _marked(pods: Collection[Pod]) -> list[Pod]:
 
 
 def _wanted(
-    snapshot: Snapshot, draining: Iterable[str], policy: Policy, now: float
+    snapshot: Snapshot, draining: Mapping[str, float], policy: Policy, now: float
 ) -> dict[str, int]:
     """By pod, the lowest cost first."""
     nodes = snapshot.nodes
     leaving = (name for name, node in nodes.items() if node.deleting)
-    costs = {name: _cost_on(snapshot, name) for name in draining if name in nodes}
+    costs = {
+        name: min(_LOWEST_COST * (1 - use), -1) for name, use in draining.items() if name in nodes
+    }
     costs |= dict.fromkeys(leaving, -math.inf)
     unmarked, wanted = _Unmarked(snapshot, policy), {}
     for name in sorted(costs, key=lambda name: (costs[name], name)):
@@ -83,19 +93,8 @@ def _wanted(
                     unmarked.remove(pod)
             elif (pod.protected_until or -math.inf) <= now and unmarked.can_spare(pod):
                 unmarked.remove(pod)
-                wanted[pod.key] = int(costs[name])
+                wanted[pod.key] = round(costs[name])
     return wanted
-
-
-def _cost_on(snapshot: Snapshot, name: str) -> float:
-    """From -`_GRADES` on an empty node to -1 on a full one."""
-    requested, overhead = snapshot.requested(name), snapshot.overhead(name)
-    allocatable = snapshot.nodes[name].allocatable
-    use = max(
-        (requested[each] - overhead[each]) / max(allocatable[each] - overhead[each], 1)
-        for each in (CPU, MEMORY)
-    )
-    return min(int(use * _GRADES) - _GRADES, -1)
 
 
 class _Workload:

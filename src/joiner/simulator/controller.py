@@ -111,7 +111,7 @@ class Controller:
         self._nominate(plan, names)
         rechecks = (plan.recheck_at or math.inf, *(each.until for each in kept.values()))
         self._alarm.set(max(min(rechecks), now + 1))
-        self._steer({names[name] for name in plan.draining if name in names})
+        self._steer(plan.use_of_draining)
         if len(launched) < len(wave.launches):
             self._batcher.trigger()
         self._decided_on = self._cluster.version
@@ -149,7 +149,7 @@ class Controller:
             elif nodes[source].deleting:
                 self._cluster.nominate(key, target)
 
-    def _steer(self, draining: set[str]) -> None:
+    def _steer(self, draining: Mapping[str, float]) -> None:
         if not self._policy.steering:
             return
         for name in list(self._snapshot.nodes):

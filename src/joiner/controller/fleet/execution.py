@@ -65,7 +65,7 @@ class Execution:
         # Pending pods get their nodes even if no command can be stored.
         await together((start_commands(), *(launch(it) for it in wave.launches if not it.wave)))
         await together(self._replan(snapshot, wave.pods))
-        await self._steering.apply(snapshot, set(plan.draining))
+        await self._steering.apply(snapshot, plan.use_of_draining)
         if started:
             await disruption.mark_nodes()
         return len(started) == len(due)

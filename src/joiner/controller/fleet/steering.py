@@ -1,7 +1,7 @@
 """Marks what should drain: a soft taint on the nodes, and a deletion cost on their pods."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from joiner.controller.cluster import Cluster
 from joiner.controller.fleet.pacing import Pacer
@@ -28,7 +28,7 @@ class Steering:
         # Pods are patched in the background, since an admission webhook may be slow.
         self.queue = WorkQueue("the deletion cost of", self._write)
 
-    async def apply(self, snapshot: Snapshot, draining: Collection[str]) -> None:
+    async def apply(self, snapshot: Snapshot, draining: Mapping[str, float]) -> None:
         """Without any `draining` nodes, as under `--no-steering`, this takes the marks off."""
         cluster, pods = self._cluster, snapshot.pods
         self._refused = {key: uid for key, uid in self._refused.items() if key in pods}

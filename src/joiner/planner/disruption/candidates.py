@@ -53,6 +53,12 @@ class Candidates:
             self.recheck_at = min(self.recheck_at, until)
         return until == -math.inf
 
+    def may_be_steered(self, node: Node) -> bool:
+        """Whether to let it empty by itself. A scale-in or a drain blocks nodes for a while, and
+        must not take the soft taints and deletion costs off them."""
+        blockers = self.blockers(node, self.reason_to_save(node))
+        return node.name not in self.refused and all(each.is_passing for each in blockers)
+
     def must_replace(self) -> dict[str, Reason]:
         """The drifted and expired nodes that nothing blocks. Also fills in `due` and `blocked`."""
         setup, found = self._snapshot.setup, {}
@@ -94,7 +100,8 @@ class Candidates:
             pool.consolidate_after_s
             and (due := self._last_pod_event(node) + pool.consolidate_after_s) > self._now
         ):
-            yield Blocker(f"its pool's consolidateAfter has {due - self._now:.0f}s to run", due)
+            why = f"its pool's consolidateAfter has {due - self._now:.0f}s to run"
+            yield Blocker(why, due, is_passing=True)
 
     def _churn_blockers(self, node: Node) -> Iterator[Blocker]:
         """joiner's own rules against evictions whose saving would not last, or is not worth it."""
@@ -102,11 +109,8 @@ class Candidates:
         if policy.consolidation <= 0:
             yield Blocker("--consolidation 0 evicts nothing for a saving")
         if node.name in self._rolling_out:
-            yield Blocker(f"{self._rolling_out[node.name]} is rolling out, and its surge will pass")
-        if self.headroom.expected_worth and node.created is not None:
-            filled = node.created + self.headroom.time_to_fill_s(self._market.price_of(node))
-            if filled > self._now:
-                yield Blocker("it is new, and the pods that are expected will soon fill it", filled)
+            why = f"{self._rolling_out[node.name]} is rolling out, and its surge will pass"
+            yield Blocker(why, is_passing=True)
         if (
             policy.consolidation < 1
             and pods.has_exclusive_cpus
@@ -119,7 +123,8 @@ class Candidates:
             pods.last_move is not None
             and (node.last_pod_event or 0) <= pods.last_move + policy.tuning.eviction.same_wave_s
         ):
-            yield Blocker("pods were moved onto it, and none has come or gone since")
+            why = "pods were moved onto it, and none has come or gone since"
+            yield Blocker(why, is_passing=True)
 
     def _last_pod_event(self, node: Node) -> float:
         if node.last_pod_event is not None:

@@ -32,9 +32,9 @@ _JOBS = ("Job", "CronJob")
 _NEVER_H = 1e9  # as an eviction's price: no saving is this large
 _LEAST_H = 0.007  # at --consolidation 1, so that of two equal fleets the present one stays
 _BALANCED_SHARE = 0.5  # of its pods' cost: the least that Karpenter's Balanced has a move save
-_LASTING_EXPONENT = 2  # a pod lasts if it stays for two horizons
 _LOST_WORK_H = 2.0  # a Job may end at any time, so a saving has to pay for its lost work this soon
 _MIN_POD_COST = 0.0005  # an hour, of a pod that requests nothing
+_YOUTH_S = 12 * 3600.0  # over which a new node's discount fades
 _PRIORITY_EXPONENT = 0.1  # a priority of 1,000 doubles the price, and -1,000 halves it
 
 
@@ -62,7 +62,6 @@ class Evictions(Struct, frozen=True):
 
     price: Amounts  # once
     per_hour: Amounts  # the saving that earns each pod's price before that pod would have left
-    lasting: Amounts  # the hourly cost of the pods that are likely to stay
 
 
 class EvictionCosts:
@@ -87,7 +86,7 @@ class EvictionCosts:
         """A pod's cost is drawn towards the mean pod's, since an eviction does harm whatever the
         pod's size. A Job's pod adds the work that it would lose, whatever --consolidation is."""
         if not nodes:
-            return Evictions(*np.zeros((3, 0)))
+            return Evictions(*np.zeros((2, 0)))
         tuning, forecast, summed = self._tuning, self._forecast, list(map(self.pods_of, nodes))
         counts = [len(each.pods) for each in summed]
         worth = np.concatenate([each.requests for each in summed]) @ self.unit
@@ -103,11 +102,18 @@ class EvictionCosts:
         if turnover := forecast.turnover:
             leaving *= [turnover.get(owner, 1.0) for each in summed for owner in each.owners]
         staying = 1 / (1 + leaving)
-        lasting = own * staying**_LASTING_EXPONENT
         per_hour = price / (staying * self.horizon_h) + lost / _LOST_WORK_H
-        by_pod = np.column_stack([price + lost, per_hour, lasting])
-        sums = np.vstack([np.zeros(3), by_pod.cumsum(axis=0)])
+        by_pod = np.column_stack([price + lost, per_hour])
+        sums = np.vstack([np.zeros(2), by_pod.cumsum(axis=0)])
         return Evictions(*np.diff(sums[np.cumsum([0, *counts])], axis=0).T)
+
+    def use_of(self, node: Node, price: float) -> float:
+        """The share of a node's price that its pods use. It counts as lower on a new node: that
+        holds what a rise of demand added, which is what a fall takes away."""
+        draft = self._draft
+        used = float(self.pods_of(node).load @ self.unit) / max(price, 1e-9)
+        age_s = math.inf if node.created is None else max(draft.now - node.created, 0)
+        return used * (1 - draft.policy.tuning.steering.youth * math.exp(-age_s / _YOUTH_S))
 
     def lost_work(self, pods: ReschedulablePods) -> tuple[float, float]:
         """For how many seconds its Jobs' pods have run in all, and what that work has cost."""

@@ -5,17 +5,15 @@ Simulating a drain is slow, so sets are first ranked by two estimates that know 
 `estimate_by_first_fit` places one set's pods.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import combinations, islice
 
 import numpy as np
 from msgspec.structs import replace
 
 from joiner.model.labels import ZONE
-from joiner.model.nodes import Node
 from joiner.model.pods import Pod
 from joiner.model.pools import Reason
 from joiner.model.taints import DRAINING
@@ -26,7 +24,6 @@ from joiner.planner.offerings.masks import Amounts, Flags, Indices, Mask, to_fla
 from joiner.planner.offerings.valuation import valuation
 
 _MIN_GAIN = 1e-6  # anything less is a rounding error
-_YOUTH_S = 12 * 3600.0
 
 
 class CandidateGroup:
@@ -40,7 +37,7 @@ class CandidateGroup:
     ) -> None:
         self._state = state
         self.offers = offers
-        self._members = members
+        self.members = members
         total = state.load[members].sum(axis=0)
         self._mean_pod = total / max(total[2], 1)  # the third resource counts pods
         self.valuation = valuation(state.draft.market, offers, state.resources, total)
@@ -54,7 +51,7 @@ class CandidateGroup:
     def ranked(self) -> Indices:
         """Its nodes that are still movable, those that save most for their load first."""
         state = self._state
-        nodes = self._members[state.movable[self._members]]
+        nodes = self.members[state.movable[self.members]]
         worth = np.maximum(state.load[nodes] @ self.valuation.unit, 1e-9)
         loss = (state.disruption_cost[nodes] - state.price[nodes]) / worth
         return nodes[np.argsort(loss, kind="stable")]
@@ -128,7 +125,7 @@ def candidate_groups(state: ConsolidationState, prepaid: Mask = 0) -> Iterator[C
     Of the prepaid offers, its estimates count only on those given."""
     market, pools, nodes = state.draft.market, state.draft.snapshot.setup.pools, state.nodes
     by_offers: dict[Mask, list[int]] = {}
-    for at in state.movable.nonzero()[0].tolist():
+    for at in state.steerable.nonzero()[0].tolist():
         pods = state.pods_of(nodes[at])
         if pods.pods and pools[nodes[at].pool or ""].replicas is None:
             offers = pods.offers & state.offers_for_saving([nodes[at]])
@@ -292,27 +289,22 @@ def nodes_to_soft_taint(state: ConsolidationState, groups: Sequence[CandidateGro
     """The nodes to replace, and those that the others could absorb now, or else a few more.
 
     kube-scheduler prefers the emptiest node, so no node empties by itself unless it is tainted.
-    Nodes rank by how little of their price is used by pods that will stay. New nodes come sooner:
-    they hold what a rise of demand added, which is what a fall takes away. If many can go now, no
-    more are tainted: evicted pods would overflow onto them, and nodes that receive pods stay.
+    The least used nodes come first. If many can go now, no more are tainted: evicted pods would
+    overflow onto them, and nodes that receive pods stay.
     """
     names, tuning = set(state.draft.must_replace), state.tuning.steering
+
+    @cache
+    def use(at: int) -> float:
+        node = state.nodes[at]
+        loyalty = tuning.loyalty * (DRAINING in node.taints)
+        return state.candidates.costs.use_of(node, state.price[at]) * (1 - loyalty)
+
     for group in groups:
-        nodes, usable = group.ranked(), group.usable_free()
-        used = state.lasting[nodes] / np.maximum(state.price[nodes], 1e-9)
-        used *= [_reluctance(state, state.nodes[at]) for at in nodes.tolist()]
-        nodes = nodes[np.argsort(used, kind="stable")]
+        nodes, usable = np.array(sorted(group.members.tolist(), key=use)), group.usable_free()
         needed = (state.load[nodes] + usable[nodes]).cumsum(axis=0)
         absorbed = int((needed <= usable.sum(axis=0)).all(axis=1).sum())
         prices = state.price[nodes]
         at_least = min(tuning.max_nodes, int((prices.cumsum() < tuning.share * prices.sum()).sum()))
         names.update(state.nodes[at].name for at in nodes[: max(absorbed, at_least)].tolist())
     return names
-
-
-def _reluctance(state: ConsolidationState, node: Node) -> float:
-    """Below 1 for a node that is new, or is being emptied already."""
-    tuning = state.tuning.steering
-    age_s = math.inf if node.created is None else max(state.draft.now - node.created, 0)
-    by_age = 1 - tuning.youth * math.exp(-age_s / _YOUTH_S)
-    return by_age * (1 - tuning.loyalty * (DRAINING in node.taints))

@@ -109,29 +109,24 @@ class ConsolidationState:
         self._new_free: dict[str, Amounts] = {}  # of the nodes that accepted proposals launch
         # No pod moves twice in one plan, so a node that receives any stays.
         self.receivers = {placement.node for placement in draft.placements}
-        self.movable: Flags = np.array(  # it may be removed for a saving
-            [
-                node.name in draft.snapshot.nodes
-                and node.name not in self.receivers
-                and node.name not in draft.must_replace
-                and candidates.may_go(node, candidates.reason_to_save(node))
-                for node in self.nodes
-            ],
-            np.bool_,
-        )
-        movable = [self.nodes[at] for at in self.movable.nonzero()[0].tolist()]
+        self.movable: Flags = np.zeros(len(self.nodes), np.bool_)  # it may go for a saving
+        self.steerable = self.movable.copy()  # or it soon may, so it can get the soft taint
+        for at, node in enumerate(self.nodes):
+            if node.name in draft.snapshot.nodes and node.name not in draft.must_replace:
+                reason = candidates.reason_to_save(node)
+                may_go = node.name not in self.receivers and candidates.may_go(node, reason)
+                self.movable[at] = may_go
+                self.steerable[at] = may_go or candidates.may_be_steered(node)
         self.disruption_cost: Amounts = np.zeros(len(self.nodes))
-        self.lasting: Amounts = np.zeros(len(self.nodes))  # the cost of its pods that will stay
         self._eviction_price: Amounts = np.zeros(len(self.nodes))
         self.price_evictions(self.movable.nonzero()[0].tolist())
         self.load: Amounts = np.zeros_like(self.free)
-        if movable:
-            self.load[self.movable] = [self.pods_of(node).load for node in movable]
+        if steerable := self.steerable.nonzero()[0].tolist():
+            self.load[steerable] = [self.pods_of(self.nodes[at]).load for at in steerable]
 
     def price_evictions(self, nodes: list[int]) -> None:
         found = self.candidates.costs.of([self.nodes[at] for at in nodes])
-        self._eviction_price[nodes], self.lasting[nodes] = found.price, found.lasting
-        self.disruption_cost[nodes] = found.per_hour
+        self._eviction_price[nodes], self.disruption_cost[nodes] = found.price, found.per_hour
 
     @cached_property
     def simulation(self) -> ClusterSimulation:
@@ -498,7 +493,8 @@ class ConsolidationState:
         self.free, self.open, self._new_free = self._room_after(proposal)
         self.receivers.update(placement.node for placement in proposal.placements)
         touched = {*proposal.nodes, *(placement.node for placement in proposal.placements)}
-        self.movable[[self.number[name] for name in touched if name in self.number]] = False
+        rows = [self.number[name] for name in touched if name in self.number]
+        self.movable[rows] = self.steerable[rows] = False
         self.on_removed(len(self.draft.removed))
         return self.accepted[-1]
 

@@ -62,7 +62,7 @@ class Departures:
             np.clip(each[:, None], _EDGES_S[:-1], _EDGES_S[1:]) for each in (age_s, since - born)
         )
         spent_h = np.maximum(reached - before, 0) / 3600  # pod × range of age
-        fade = math.exp((since - now) / self._tuning.departure_memory_s)
+        fade = math.exp((since - now) / self._tuning.memory_s)
         self._left = self._left * fade + np.histogram(age_s[: len(left)], _EDGES_S)[0]
         self._spent_h = self._spent_h * fade + spent_h.sum(axis=0)
         self._rate_per_h = self._left / (self._spent_h + _PRIOR_H)

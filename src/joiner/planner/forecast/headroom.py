@@ -83,11 +83,6 @@ class HeadroomValue:
         value_of: Amounts = self._markup * np.maximum(by_trend, by_rise)
         return value_of
 
-    def time_to_fill_s(self, worth: float) -> float:
-        """How long the expected pods take to need this much room, or all that they will."""
-        later = max(min(worth, self.expected_worth) - self.due, 0)
-        return min(later / self.rate * 3600, self._tuning.max_fill_s)
-
     def total_value(self, free: Amounts) -> float:
         return float(self.value_of(self.usable(free).sum()))
 

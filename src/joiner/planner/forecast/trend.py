@@ -82,14 +82,14 @@ class _Rises:
         else:
             self._times.append(now)
             self._levels.append(level)
-        while len(self._times) > 1 and self._times[1] < now - self._tuning.rise_memory_s:
+        while len(self._times) > 1 and self._times[1] < now - self._tuning.memory_s:
             self._times.popleft()
             self._levels.popleft()
 
     def ahead(self, now: float, rate: float) -> Amounts:
         """Quantiles of the highest rise so far, at a moment of the coming span, if demand strays
         from a trend of this `rate` as it strayed from its mean course in earlier spans."""
-        history_s = min(now - self._times[0], self._tuning.rise_memory_s) if self._times else 0.0
+        history_s = min(now - self._times[0], self._tuning.memory_s) if self._times else 0.0
         step_s = min(history_s / 2, self._tuning.rise_span_s) / _STEPS
         if step_s < _GRAIN_S:
             return np.zeros(0)
@@ -123,7 +123,7 @@ class Forecaster:
             _Trend(tuning, tuning.medium_memory_s, tuning.scored_after_s),
             _Trend(tuning, tuning.long_memory_s, tuning.scored_after_s),
         ]
-        self._departures = _Trend(tuning, tuning.departure_memory_s, tuning.scored_after_s)
+        self._departures = _Trend(tuning, tuning.memory_s, tuning.scored_after_s)
         self._rises = _Rises(tuning)
         self._leaving = Departures(present, tuning)
         self._owners: dict[str, _Owner] = {}  # the latest to have grown comes last
@@ -174,12 +174,12 @@ class Forecaster:
 
     def _saving_horizon_h(self, growth_per_h: float) -> float:
         """How long a move holds until a better one comes up, corrected by how earlier ones did.
-        None outlasts a doubling of demand, after which other nodes are the right ones."""
+        None outlasts the time in which demand doubles or is gone: other nodes are then right."""
         still_h, busy_h = self._cost_model.horizon_h, self._cost_model.busy_horizon_h
         horizon_h = busy_h + (still_h - busy_h) * self._leaving.stillness
-        horizon_h = min(horizon_h, 1 / max(growth_per_h, 1e-9))
+        horizon_h = min(horizon_h, 1 / max(abs(growth_per_h), 1e-9))
         self.savings.horizon_s = horizon_h * 3600
-        return float(horizon_h * self.savings.trust**self._cost_model.feedback)
+        return horizon_h * self.savings.trust
 
     def _as_pods(self, growth: float, now: float) -> tuple[Expectation, ...]:
         """So much demand, in the proportions in which workloads have lately added pods."""
@@ -195,7 +195,7 @@ class Forecaster:
         return tuple(expected)
 
     def _recent(self, owner: _Owner, now: float) -> float:
-        return owner.arrivals * math.exp(-(now - owner.time) / self._tuning.owner_memory_s)
+        return owner.arrivals * math.exp(-(now - owner.time) / self._tuning.memory_s)
 
     def _busiest(self, now: float) -> list[_Owner]:
         return sorted(self._owners.values(), key=lambda each: -self._recent(each, now))
