@@ -90,7 +90,7 @@ def diff_table(report: DiffReport, *, wide: bool) -> RenderableType:
     note = f"By the month{price_basis(found.estimated, report.prices_as_of)}."
     if found.basis is Basis.REQUESTS:
         note += (
-            " The change is small beside a whole node, so it is priced by its requests."
+            " The change is within the noise of packing, so it is priced by its requests."
             " The fleet's own price moves in steps of a node."
         )
     return Page(*parts, indented(text(note, "dim")))

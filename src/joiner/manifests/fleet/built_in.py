@@ -35,10 +35,10 @@ def built_in_pools(ref: NodeClassRef, catalog: Catalog, notices: list[Notice]) -
             Requirement(f"{ref.group}/instance-generation", Operator.GT, ("4",)),
         ]
     with_class = "" if ref == AUTO_MODE_CLASS else f", with {ref.kind} {ref.name}"
-    message = (
-        "the input has no NodePool, so EKS Auto Mode's built-in general-purpose and system pools "
-        f"are used ({scope}, on demand{with_class})."
-    )
+    pools = "EKS Auto Mode's built-in general-purpose and system pools"
+    if ref.kind == NodeClassKind.EXOSCALE:
+        pools = "a general-purpose and a system pool"
+    message = f"the input has no NodePool, so {pools} are used ({scope}, on demand{with_class})."
     notices.append(Notice(Level.INFO, message))
 
     def pool(name: str, architectures: tuple[str, ...], *taints: Taint) -> NodePool:
