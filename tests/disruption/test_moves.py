@@ -12,7 +12,7 @@ from joiner.model.labels import ARCH, HOSTNAME, ZONE
 from joiner.model.pods import PodTerm, Spread
 from joiner.model.pools import NodePool, Reason
 from joiner.model.requirements import Operator, Requirement, Selector
-from joiner.model.workloads import Surge
+from joiner.model.workloads import DisruptionBudget, PodCount, Surge
 from tests.disruption.clusters import (
     ALL_AT_ONCE,
     NOW,
@@ -168,6 +168,26 @@ def test_a_node_is_steered_while_it_waits_but_not_if_it_is_protected():
 
     assert "n1" in draining(last_pod_event=NOW - 10)
     assert "n1" not in draining(protected=True)
+
+
+@pytest.mark.parametrize(("may_be_down", "is_steered"), [(1, True), (0, False)])
+def test_a_node_is_steered_unless_a_budget_holds_it_for_good(may_be_down, is_steered):
+    nodes = [("c6a.xlarge", pods) for pods in (app(6), replicas("db", 1, spec("500m")), app(6))]
+    snapshot, most = cluster(PLAIN, *nodes), PodCount(may_be_down)
+    snapshot.disruption_budgets = (
+        DisruptionBudget("default", "db", Selector.of({"app": "db"}), 0, max_unavailable=most),
+    )
+    assert ("n1" in planned(snapshot).draining) == is_steered
+
+
+@pytest.mark.parametrize(("moved", "goes_later"), [(1, True), (3, False)])
+def test_a_few_moved_pods_keep_their_new_node_only_for_a_time(moved, goes_later):
+    pods = [*app(moved, moves=1, started=NOW - 60), *app(6 - moved)]
+    snapshot = cluster(PLAIN, ("c6a.4xlarge", pods))
+    plan = planned(snapshot)
+    assert not plan.removals
+    assert (plan.recheck_at < NOW + 3600) == goes_later
+    assert bool(planned(snapshot, now=NOW + 3600).removals) == goes_later
 
 
 @given(seed=st.integers(0, 10_000), steering=st.booleans())

@@ -153,7 +153,7 @@ def test_a_node_that_goes_as_empty_or_expired_is_so():
     ("pods", "pool", "expected"),
     [
         (replicas("rolling", 1, node_name="old"), {}, "rollout in progress"),
-        (web(moves=1, started=500.0), {}, "was moved onto it"),
+        (web(moves=1, started=500.0), {}, "was just moved onto it"),
         (web(), {"consolidation": ConsolidationPolicy.WHEN_EMPTY}, "WhenEmpty"),
         (web(), {"consolidate_after_s": None}, "consolidateAfter: Never"),
         (web(started=500.0), {"consolidate_after_s": 501.0}, "consolidateAfter has not passed"),

@@ -287,14 +287,15 @@ def held_pods(snapshot: Snapshot, node: Node) -> dict[str, str]:
             held[pod.key] = f"{pod.key} has {pod.protected_by}"
         elif len(pdbs) > 1:
             held[pod.key] = f"{pod.key} has several PodDisruptionBudgets"
-        elif pdbs and _never_allows(snapshot, pdbs[0], pod):
+        elif pdbs and never_allows(snapshot, pdbs[0], pod):
             held[pod.key] = (
                 f"the PodDisruptionBudget {pdbs[0].name} allows no eviction of {pod.key}"
             )
     return held
 
 
-def _never_allows(snapshot: Snapshot, pdb: DisruptionBudget, pod: Pod) -> bool:
+def never_allows(snapshot: Snapshot, pdb: DisruptionBudget, pod: Pod) -> bool:
+    """Whether it forbids the eviction now, and would with all its pods Ready."""
     if not (pdb.selector and pdb.forbids(pod)):
         return False
     covered = [*snapshot.selected(pdb.selector), *snapshot.pending.values()]

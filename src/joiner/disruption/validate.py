@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from joiner.disruption.budgets import Budgets
 from joiner.disruption.command import Command
-from joiner.disruption.simulate import has_grace_period, is_replaced
+from joiner.disruption.simulate import has_grace_period, is_replaced, never_allows
 from joiner.model.nodes import Node
 from joiner.model.pods import Pod
 from joiner.model.pools import Reason
@@ -52,8 +52,8 @@ class Validation:
         if self.budgets.opening(node.pool or "", reason)[0] == math.inf:
             yield Blocker(f"a budget of the pool {node.pool} lets no node go as {reason}")
         yield from self._protections(node, reason, self.is_forced(node, reason))
-        if not self.is_forced(node, reason) and (why := self._held_by_pdbs.get(node.name)):
-            yield Blocker(why, is_passing=True)
+        if not self.is_forced(node, reason) and (held := self._held_by_pdbs.get(node.name)):
+            yield held
 
     def why_invalid(self, command: Command, node: Node, ahead: int) -> str | None:
         """Of a command that has started, after `ahead` others of its pool. A PodDisruptionBudget is
@@ -103,18 +103,23 @@ class Validation:
         return {p.node_name: o for o in owners for p in self._snapshot.replicas_of(o).values()}
 
     @cached_property
-    def _held_by_pdbs(self) -> dict[str | None, str]:
+    def _held_by_pdbs(self) -> dict[str | None, Blocker]:
         """By node, a pod that the Eviction API would refuse to evict."""
-        held, covered = {}, set()
+        held: dict[str | None, Blocker] = {}
+        covered = set()
         for budget in self._snapshot.disruption_budgets:
+            is_passing = None
             for pod in self._snapshot.selected(budget.selector) if budget.selector else ():
                 if pod.namespace != budget.namespace or not is_replaced(pod):
                     continue
                 if budget.forbids(pod):
                     why = f"the PodDisruptionBudget {budget.name} allows no eviction of {pod.key}"
-                    held[pod.node_name] = why
+                    if is_passing is None:
+                        is_passing = not never_allows(self._snapshot, budget, pod)
+                    if not is_passing or pod.node_name not in held:
+                        held[pod.node_name] = Blocker(why, is_passing=is_passing)
                 elif pod.key in covered:
-                    held[pod.node_name] = f"{pod.key} has several PodDisruptionBudgets"
+                    held[pod.node_name] = Blocker(f"{pod.key} has several PodDisruptionBudgets")
                 covered.add(pod.key)
         return held
 

@@ -17,11 +17,12 @@ class EvictionTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     price_h: float = 2.1  # an eviction costs this many hours of its pod, at --consolidation 0.5
     horizon_h: float = 7.0  # for which a saving is counted, if no pod has been seen to leave,
     busy_horizon_h: float = 3.5  # and if many have, since a better move then soon comes up
-    mean_pod_weight: float = 0.5  # of the mean pod's cost, in a geometric mean with a pod's own
+    mean_pod_weight: float = 0.25  # of the mean pod's cost, in a geometric mean with a pod's own
     max_mean_pod_factor: float = 1.5  # the most by which that multiplies a small pod's cost
     move_premium: float = 0.1  # added for each earlier eviction of the same replica
     overlap_s: float = 120.0  # for which a replacement and the old node are both billed
     same_wave_s: float = 120.0  # a pod event this soon after a moved pod's start is part of it
+    rest_s: float = 900.0  # for which a node is kept because a few pods were moved onto it
 
 
 class SearchTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -54,7 +55,7 @@ class SearchTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 class SteeringTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Which nodes get the soft taint."""
 
-    share: float = 0.5  # of the candidates' price, if the other nodes could absorb less now,
+    share: float = 0.33  # of the candidates' price, if the other nodes could absorb less now,
     max_nodes: int = 48  # up to this many
     youth: float = 0.7  # a new node counts as this much emptier, fading over half a day,
     loyalty: float = 0.1  # and so does one that has the taint already

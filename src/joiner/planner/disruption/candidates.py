@@ -117,14 +117,20 @@ class Candidates:
             and config_of(self._snapshot.setup, node).kubelet.static_cpus
         ):
             yield Blocker("it has pods with exclusive CPUs, which only --consolidation 1 moves")
-        # A replacement that still waits for a later wave's pods looks underused. Without this rule
-        # it would be replaced in turn.
-        if (
-            pods.last_move is not None
-            and (node.last_pod_event or 0) <= pods.last_move + policy.tuning.eviction.same_wave_s
-        ):
+        if (due := self._rests_until(node)) > self._now:
             why = "pods were moved onto it, and none has come or gone since"
-            yield Blocker(why, is_passing=True)
+            yield Blocker(why, due, is_passing=True)
+
+    def _rests_until(self, node: Node) -> float:
+        """A node that pods were moved onto stays until a pod comes or goes. Otherwise a replacement
+        that waits for a later wave's pods would look underused, and be replaced in turn. If few of
+        its pods were moved it stays only for a time, or one pod could keep it for ever."""
+        pods, tuning = self.costs.pods_of(node), self._policy.tuning.eviction
+        last_event = node.last_pod_event or 0
+        if pods.last_move is None or last_event > pods.last_move + tuning.same_wave_s:
+            return -math.inf
+        moved = sum(pod.moves > 0 for pod in pods.pods)
+        return pods.last_move + tuning.rest_s if 4 * moved < len(pods.pods) else math.inf
 
     def _last_pod_event(self, node: Node) -> float:
         if node.last_pod_event is not None:

@@ -165,6 +165,12 @@ def repack(state: ConsolidationState, groups: Sequence[CandidateGroup], max_work
     max_size = max(tuning.min_batch, len(state.nodes) // tuning.batches)
     # First fit on a large set takes half as long as its simulation.
     finalists = tuning.finalists if max_size == tuning.min_batch else 1
+
+    def preference(estimate: tuple[float, tuple[int, ...]]) -> tuple[float, int]:
+        """Of equal sets, the one with the soft taint: the nodes without it take the pods."""
+        gain, nodes = estimate
+        return round(gain, 9), sum(state.nodes[at].name in state.soft_tainted for at in nodes)
+
     failures = 0
     while state.work < max_work and failures < tuning.max_failures:
         estimates = [
@@ -172,7 +178,7 @@ def repack(state: ConsolidationState, groups: Sequence[CandidateGroup], max_work
             for group in groups
             for nodes in islice((s for s in group.promising(max_size) if s not in tried), finalists)
         ]
-        gain, nodes = max(estimates, default=(0.0, ()))
+        gain, nodes = max(estimates, key=preference, default=(0.0, ()))
         if gain > _MIN_GAIN:
             tried.add(nodes)
             if _propose_with_retries(state, nodes):

@@ -157,8 +157,9 @@ class _Rules:
                 yield f"{pod.key} has exclusive CPUs"
         latest = max(node.last_pod_event or 0.0, *map(_started, pods))
         newest = [pod for pod in pods if _started(pod) == latest]
-        if newest and all(pod.moves for pod in newest):
-            yield f"{newest[0].key} was moved onto it, and no pod has come or gone since"
+        is_recent = self._now < latest + self._policy.tuning.eviction.rest_s
+        if is_recent and newest and all(pod.moves for pod in newest):
+            yield f"{newest[0].key} was just moved onto it, and no pod has come or gone since"
 
 
 def _started(pod: Pod) -> float:
