@@ -23,7 +23,7 @@ from joiner.model.wording import some
 class Blocker(Struct, frozen=True):
     why: str
     until: float = math.inf  # when time alone lifts it
-    is_passing: bool = False  # it comes and goes in normal operation, so steering ignores it
+    is_passing: bool = False  # it ends in normal operation, so the node may still be soft-tainted
 
 
 class Validation:
@@ -108,7 +108,7 @@ class Validation:
         held: dict[str | None, Blocker] = {}
         covered = set()
         for budget in self._snapshot.disruption_budgets:
-            is_passing = None
+            is_passing = None  # worked out once for each budget, since that counts all its pods
             for pod in self._snapshot.selected(budget.selector) if budget.selector else ():
                 if pod.namespace != budget.namespace or not is_replaced(pod):
                     continue

@@ -64,7 +64,7 @@ class SteeringTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 class ForecastTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Which pods are expected, and what room for them is worth."""
 
-    # Of who added pods, of departures and of rises: a whole day, so that it has every hour.
+    # How long arrivals, departures and rises of demand are remembered. A day covers a daily cycle.
     memory_s: float = 24 * 3600.0
     # Three trends. The short one is used only while the history is shorter than `young_s`.
     short_memory_s: float = 300.0

@@ -167,7 +167,7 @@ def repack(state: ConsolidationState, groups: Sequence[CandidateGroup], max_work
     finalists = tuning.finalists if max_size == tuning.min_batch else 1
 
     def preference(estimate: tuple[float, tuple[int, ...]]) -> tuple[float, int]:
-        """Of equal sets, the one with the soft taint: the nodes without it take the pods."""
+        """Ties go to the set with most soft-tainted nodes, since pods land on the others."""
         gain, nodes = estimate
         return round(gain, 9), sum(state.nodes[at].name in state.soft_tainted for at in nodes)
 

@@ -174,7 +174,7 @@ class Forecaster:
 
     def _saving_horizon_h(self, growth_per_h: float) -> float:
         """How long a move holds until a better one comes up, corrected by how earlier ones did.
-        None outlasts the time in which demand doubles or is gone: other nodes are then right."""
+        It is at most the time in which the trend would double demand, or bring it to zero."""
         still_h, busy_h = self._cost_model.horizon_h, self._cost_model.busy_horizon_h
         horizon_h = busy_h + (still_h - busy_h) * self._leaving.stillness
         horizon_h = min(horizon_h, 1 / max(abs(growth_per_h), 1e-9))
