@@ -278,6 +278,9 @@ class _Checker:
                 yield from self._refusals_are_retried(state, pods_on[name], since, until)
 
     def _refusals_are_retried(self, state, pods, since, until):
+        """Except beside a pod that its budget holds, whose room the others might take."""
+        if any(pdb.covers(pod) and not pdb.allowed for pdb in state.pdbs for pod in pods):
+            return
         for pod in pods:
             asked = self._refused.get(pod.uid)
             if asked and pod.owner and pod.is_movable and until - max(asked, since) > _SLACK_S:

@@ -1,9 +1,11 @@
 """Faults that once broke a promise, each in the smallest run that shows it."""
 
 import pytest
+from msgspec.structs import replace
 
 from joiner.disruption.evictions import Availability, Evictions, with_room
 from joiner.disruption.replicas import ReplicaRules
+from joiner.model.labels import ZONE
 from joiner.model.policy import Policy
 from joiner.model.pools import Budget
 from joiner.model.snapshot import Snapshot
@@ -143,3 +145,28 @@ def test_a_saving_evicts_no_tolerant_pod_whose_only_room_is_on_a_launching_node(
     why = [each for _, each in stuck]
     refused = [], ["default/agent-0 would find no other node"]
     assert (going, why) == (refused if launching else (pods, []))
+
+
+def test_a_workload_that_was_in_one_zone_may_move_to_another_pod_by_pod():
+    """Half way it is in two zones, and its last pod would seem to gather it."""
+    web = replicas("web", 2, node_name="old")
+    nodes = [node("old", zone="a"), node("new", zone="b")]
+    snapshot, policy = Snapshot(setup_of([]), nodes, web), Policy()
+    earlier = ReplicaRules(snapshot, policy).allowances(web)
+    snapshot.put_pod(replace(web[0], node_name="new"))
+
+    def going(rules):
+        return with_room(snapshot, policy.scoring, [], [], rules, {"old"}, web[1:], web[1:])[0]
+
+    assert going(ReplicaRules(snapshot, policy, earlier=earlier)) == web[1:]
+    assert going(ReplicaRules(snapshot, policy)) == []
+
+
+def test_a_pod_waits_for_an_earlier_one_whose_only_room_it_would_take():
+    (held,) = replicas("db", 1, spec("2", node_selector={ZONE: "a"}), node_name="old")
+    (free,) = replicas("web", 1, spec("3"), node_name="old")
+    nodes = [node("old", "8", zone="a"), node("a", "4.5", zone="a"), node("b", "4", zone="b")]
+    snapshot, policy = Snapshot(setup_of([]), nodes, [held, free]), Policy()
+    rules, planned = ReplicaRules(snapshot, policy), [held, free]
+    assert with_room(snapshot, policy.scoring, [], [], rules, (), planned, [free]) == ([], [])
+    assert with_room(snapshot, policy.scoring, [], [], rules, (), planned, planned) == (planned, [])

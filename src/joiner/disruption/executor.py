@@ -35,7 +35,7 @@ from joiner.disruption.actions import (
 from joiner.disruption.backoff import Backoffs
 from joiner.disruption.command import Command, Phase, commands_for
 from joiner.disruption.evictions import Availability, Evictions, surges, with_room
-from joiner.disruption.replicas import ReplicaRules
+from joiner.disruption.replicas import Allowance, ReplicaRules
 from joiner.disruption.simulate import is_critical
 from joiner.disruption.validate import Blocker, Validation
 from joiner.model.nodes import Node
@@ -94,7 +94,7 @@ class Executor:
         self.nominations: dict[str, str] = {}  # by pod: the `identity` of its planned node
         self.evictions = Evictions()
         self.progress: dict[str, _Progress] = {}  # by node
-        self.replica_caps: dict[str, int] = {}  # by owner: the most on a node, when its move began
+        self.allowances: dict[str, Allowance] = {}  # by owner, from when its last move began
         self.provided_for: set[str] = set()  # the nodes that the last plan saw going
         self.wake_at = math.inf  # when `step` is due even if nothing changes
         self.backoffs = Backoffs(timeouts.backoff_s)
@@ -180,10 +180,8 @@ class Executor:
         moving = [each for each in plan.placements if each.pod.node_name in pool_of]
         self.evictions.expect(snapshot, (each.pod.key for each in moving))
         rules = ReplicaRules(snapshot, self.policy, [each.pod for each in plan.placements])
-        running = {
-            owner: cap for owner, cap in self.replica_caps.items() if snapshot.replicas_of(owner)
-        }
-        self.replica_caps = running | rules.all_caps(each.pod for each in moving)
+        running = {o: it for o, it in self.allowances.items() if snapshot.replicas_of(o)}
+        self.allowances = running | rules.allowances(each.pod for each in moving)
         targets = defaultdict(list)
         for each in moving:
             targets[each.pod.node_name].append(names[each.node])
@@ -429,7 +427,7 @@ class _Step:
         terminating = (nodes[name] for name in sorted(self._seen.terminating) if name in nodes)
         stand_ins = list(self._availability.stand_ins())
         policy = self._executor.policy
-        rules = ReplicaRules(self._snapshot, policy, stand_ins, self._executor.replica_caps)
+        rules = ReplicaRules(self._snapshot, policy, stand_ins, self._executor.allowances)
         savings = {each.node for each in commands if each.reason == Reason.UNDERUTILIZED}
         going, stuck = with_room(
             self._snapshot, policy.scoring, terminating, stand_ins, rules, savings, planned, due

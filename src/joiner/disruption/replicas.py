@@ -37,19 +37,26 @@ class Misplaced(Struct, frozen=True):
     anchors: tuple[Pod, ...] = ()  # if it is the zones': pods that span two by staying in theirs
 
 
+class Allowance(Struct, frozen=True):
+    """How close together a move may leave a workload's replicas, going by where they were."""
+
+    per_node: int = 0
+    one_zone: bool = False
+
+
 class ReplicaRules:
-    """For one snapshot. `placed` are the pods that a plan places, or is about to. `earlier_caps`
-    still hold: a drain that is half done has lowered the counts that a cap may match."""
+    """For one snapshot. `placed` are the pods that a plan places, or is about to. `earlier`
+    allowances still hold: a drain that is half done has spread the replicas only in passing."""
 
     def __init__(
         self,
         snapshot: Snapshot,
         policy: Policy,
         placed: Iterable[Pod] = (),
-        earlier_caps: Mapping[str, int] | None = None,
+        earlier: Mapping[str, Allowance] | None = None,
     ) -> None:
         self._snapshot, self._policy, self._placed = snapshot, policy, placed
-        self._earlier_caps = earlier_caps or {}
+        self._earlier = earlier or {}
         self._caps: dict[str, int] = {}
 
     def caps_for_pdbs(self, pods: Iterable[Pod]) -> dict[str, int]:
@@ -61,11 +68,15 @@ class ReplicaRules:
 
     def caps(self, pods: Iterable[Pod]) -> dict[str, int]:
         """By owner key, for these pods' workloads: the most on a node, if that is not all."""
-        caps = self.all_caps(pods)
+        caps = {owner: self._cap(owner, pod) for owner, pod in _one_of_each(pods).items()}
         return {owner: cap for owner, cap in caps.items() if cap < len(self._replicas(owner))}
 
-    def all_caps(self, pods: Iterable[Pod]) -> dict[str, int]:
-        return {owner: self._cap(owner, pod) for owner, pod in _one_of_each(pods).items()}
+    def allowances(self, pods: Iterable[Pod]) -> dict[str, Allowance]:
+        """By owner key, for these pods' workloads."""
+        return {
+            owner: Allowance(self._cap(owner, pod), self._may_share_zone(owner))
+            for owner, pod in _one_of_each(pods).items()
+        }
 
     def misplaced(
         self, simulation: ClusterSimulation, placements: Sequence[Placement]
@@ -120,8 +131,7 @@ class ReplicaRules:
                 if len(staying) > 1:
                     return []
         zones.update(staying)
-        today = {nodes[pod.node_name].zone for pod in self._replicas(owner) if pod.node_name}
-        for each in moved if len(today) > 1 and len(zones) > 1 else ():
+        for each in moved if len(zones) > 1 and not self._may_share_zone(owner) else ():
             left = origin[each.pod.key]
             zones[left] -= 1
             zones[scheduler.node(each.node).zone] += 1
@@ -132,6 +142,11 @@ class ReplicaRules:
                 return [Misplaced(each.pod, why, anchors=anchors)]
         return []
 
+    def _may_share_zone(self, owner: str) -> bool:
+        nodes = self._snapshot.nodes
+        today = {nodes[pod.node_name].zone for pod in self._replicas(owner) if pod.node_name}
+        return len(today) < 2 or self._earlier.get(owner, Allowance()).one_zone
+
     def _cap(self, owner: str, pod: Pod) -> int:
         if owner not in self._caps:
             replicas = self._replicas(owner)
@@ -141,7 +156,7 @@ class ReplicaRules:
                 cap = max([cap, *today.values()])
             elif len(replicas) <= _FEW_REPLICAS:
                 cap = min(cap, *(pdb.tolerates(len(replicas)) or cap for pdb in pdbs))
-            self._caps[owner] = max(cap, self._earlier_caps.get(owner, 0))
+            self._caps[owner] = max(cap, self._earlier.get(owner, Allowance()).per_node)
         return self._caps[owner]
 
     def _replicas(self, owner: str) -> list[Pod]:
