@@ -80,6 +80,13 @@ def test_pods_that_no_replica_set_deletes_or_that_are_protected_get_none():
     assert [pod for pod, _ in write(snapshot, ["a"])] == [plain]
 
 
+def test_an_argo_rollouts_pods_get_one_like_a_deployments():
+    snapshot = cluster({"a": 1, "b": 2, "c": 2})
+    for pod in list(snapshot.pods.values()):
+        snapshot.put_pod(replace(pod, owner=replace(pod.owner, kind="Rollout")))
+    assert [pod.node_name for pod, _ in write(snapshot, ["a"])] == ["a"]
+
+
 def test_replicas_are_not_left_on_one_node_or_in_one_zone():
     snapshot = cluster({"a": 2, "b": 2})
     write(snapshot, ["a"])

@@ -115,7 +115,11 @@ def test_room_bought_ahead_stays_even_if_no_type_has_the_pods_proportions():
 def test_an_autoscalers_desired_replicas_size_the_launch():
     snapshot = cluster(PLAIN, pending=[WEB])
     snapshot.scaling = (Expectation(WEB, 14, "HorizontalPodAutoscaler default/web"),)
-    assert launched(planned(snapshot)) == ["c6a.4xlarge"]
+    plan = planned(snapshot)
+    assert launched(plan) == ["c6a.4xlarge"]
+    # Fifteen pods on a c6a.large each would cost 15 × 0.0765, against 0.612.
+    reason = "it also has room for expected pods, for 47% less than on smaller nodes"
+    assert plan.launches[0].reason == reason
 
 
 def test_a_buffer_launches_and_keeps_room_without_showing_as_pods():

@@ -1,11 +1,13 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from msgspec.structs import fields
 
 import joiner.planner
 from benchmarks.simulate import sweep
+from benchmarks.sweep import constants, design, effects
 from benchmarks.traces import KINDS, generated
 from joiner.library.policy import PolicyFlags
 from joiner.model.errors import InputError
@@ -45,3 +47,14 @@ def test_a_seed_gives_one_trace_and_another_seed_another(kind, tmp_path):
     assert generated(kind, 1) == generated(kind, 1) != generated(kind, 2)
     trace, _ = generated(kind, 1).write(tmp_path)
     assert len(read_trace(trace)[0].rows) == len(generated(kind, 1).rows)
+
+
+def test_the_sweeps_design_tells_each_constants_effect_from_the_others():
+    levels = design(len(constants()) + 8)
+    results = 5 * 1.1 ** (levels[:, 3] > 0) * 0.5 ** (levels[:, 20] > 0)
+    factors = np.exp(effects(levels, results))
+    assert len(factors) >= len(constants()) + 8
+    assert {at: round(each, 6) for at, each in enumerate(factors) if round(each, 6) != 1} == {
+        3: 1.1,
+        20: 0.5,
+    }

@@ -152,6 +152,12 @@ def test_without_a_pool_auto_modes_are_used():
     assert "built-in general-purpose and system pools" in notices
 
 
+def test_the_pools_for_an_exoscale_node_class_are_not_called_auto_modes():
+    _, notices = cluster(pod(), manifest("ExoscaleNodeClass", "default", spec={}))
+    assert "a general-purpose and a system pool are used" in notices
+    assert "Auto Mode" not in notices
+
+
 def test_a_node_class_without_a_pool_serves_the_built_in_pools():
     spec = {"amiSelectorTerms": [{"alias": "al2023@latest"}]}
     snapshot, notices = cluster(manifest("EC2NodeClass", "mine", spec=spec))

@@ -171,6 +171,12 @@ def test_a_lost_zone_names_the_pods_and_budgets_that_it_costs(joiner, given):
     assert "default/app is broken until its pods are back" in table
 
 
+def test_a_lost_zones_nodes_are_not_shown_as_a_saving(joiner, given):
+    table = prose(joiner("plan", *given(*dump()), "--lose-zone", "us-east-1a").out)
+    assert "Planned 1 " in table
+    assert "% less" not in table
+
+
 def test_an_unknown_zone_is_an_error(planned):
     with pytest.raises(library.InputError, match="must be one of us-east-1a, us-east-1b"):
         planned(dump(), lose_zone="us-east-1")

@@ -197,7 +197,7 @@ class Pod(Struct, frozen=True, gc=False, kw_only=True):
     @property
     def is_in_replica_set(self) -> bool:
         """Whether its owner chooses which pod to delete when it scales in, by deletion cost."""
-        kinds = ("Deployment", "ReplicaSet", "ReplicationController")
+        kinds = ("Deployment", "Rollout", "ReplicaSet", "ReplicationController")
         return self.owner is not None and self.owner.kind in kinds
 
     @property

@@ -90,7 +90,7 @@ class ForecastTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     # The value of spare room.
     stranded_pod_fraction: float = 0.5  # of an expected pod: what stays unused on each node
     trend_lifetime: float = 0.45  # a trend claims room for this share of a new pod's lifetime
-    rebuy_margin: float = 1.15  # room that is bought again costs this multiple of the best offer,
+    rebuy_premium: float = 0.15  # room that is bought again costs this much over the best offer,
     rebuy_min_pods: int = 8  # and is bought for at least this many pods
     max_merged_launches: int = 4  # that one larger launch may replace
 

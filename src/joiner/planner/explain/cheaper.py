@@ -30,6 +30,9 @@ def why_not_cheaper(draft: Draft, purchase: Purchase, pods: Sequence[Pod]) -> st
     if terms := offering.covered_by:
         names = (each.name for each in market.setup.commitments if each.terms == terms)
         return f"it is covered by {some(names)}"
+    if saving := purchase.enlarged_for:
+        share = saving.per_hour / (saving.per_hour + market.price[purchase.offer])
+        return f"it also has room for expected pods, for {share:.0%} less than on smaller nodes"
     cheaper = market.cheaper_than(purchase.offer) & ~market.prepaid
     suiting = cheaper & suiting_together(market, pods)
     if not suiting:

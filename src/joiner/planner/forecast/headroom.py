@@ -1,7 +1,7 @@
 """The expected pods in sum, and what spare room for them is worth.
 
-Launches are sized and removals are priced with the same value, so that consolidation does not
-remove the room that a launch has added.
+A removal is charged for the room that it gives up, so that consolidation does not remove what a
+launch has just added.
 """
 
 from collections.abc import Sequence
@@ -43,8 +43,8 @@ class HeadroomValue:
         self._market, self._tuning = draft.market, draft.policy.tuning.forecast
         self.resources = present.resources
         wanted = draft.snapshot.scaling if draft.policy.forecasting else ()
-        self.lifetime_h = forecast.lifetime_s / 3600
-        self._trend_h = max(self.lifetime_h * self._tuning.trend_lifetime, _MIN_TREND_H)
+        self.lifetime_s = forecast.lifetime_s
+        self._trend_h = max(self.lifetime_s / 3600 * self._tuning.trend_lifetime, _MIN_TREND_H)
         self.expected = [each for each in (*wanted, *forecast.expected) if each.count > 0]
         total = self._load(self.expected)
         self.unit = self.mean_pod = np.zeros(len(self.resources))
@@ -96,7 +96,7 @@ class HeadroomValue:
             fewest = self._tuning.rebuy_min_pods * float(self.mean_pod @ self.unit)
             usable = np.minimum(usable, max(self.expected_worth, fewest))
         markups = market.list_price[usable > 0] / usable[usable > 0]
-        return self._tuning.rebuy_margin * float(markups.min()) if len(markups) else 1.0
+        return (1 + self._tuning.rebuy_premium) * float(markups.min()) if len(markups) else 1.0
 
     def _load(self, expected: Sequence[Expectation]) -> Amounts:
         sums = [sum(e.template.spec.needs[r] * e.count for e in expected) for r in self.resources]

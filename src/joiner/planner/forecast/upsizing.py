@@ -1,7 +1,8 @@
 """Sizes a new node for the pods that are expected, not only for those that wait.
 
-Spare room is paid for while it fills, and a node's overhead for as long as it lives. The best size
-has the least of both for each dollar of pods. No node is ever added for a forecast.
+The cost model judges that like any other move. It saves the overhead of the small nodes that the
+expected pods would get otherwise, for as long as new pods stay. Its overlap is the room that is
+paid for before they come, and it evicts nothing. No node is ever added for a forecast.
 """
 
 from collections import Counter
@@ -12,6 +13,8 @@ from msgspec.structs import replace
 
 from joiner.disruption.replicas import ReplicaRules
 from joiner.model.bandwidth import bandwidth_of
+from joiner.model.frozen import FrozenMap
+from joiner.model.plan import Saving
 from joiner.model.pods import Pod
 from joiner.planner.admission import admits, kubelet_on, pinning
 from joiner.planner.draft import Draft, Purchase
@@ -20,6 +23,8 @@ from joiner.planner.launches import pods_by_purchase, suiting_together
 from joiner.planner.offerings.masks import Mask, members
 from joiner.planner.offerings.quotas import Quotas
 from joiner.planner.provisioning import ExistingNodes
+
+_MIN_SAVING = 1e-9  # anything less is a rounding error
 
 
 def upsize_for_forecast(draft: Draft, headroom: HeadroomValue) -> Draft:
@@ -48,9 +53,10 @@ def upsize_for_forecast(draft: Draft, headroom: HeadroomValue) -> Draft:
             room[at] for at in members(existing.open) if existing.nodes[at].name not in names
         )
         pods = [each.pod for each in draft.placements if each.node in names]
-        offer = _best_offer(draft, merged, pods, headroom, spare)
-        if offer is not None:
-            return _with_one_node(draft, merged, offer)
+        for offer, saving in _worthwhile_offers(draft, merged, pods, headroom, spare):
+            is_strict = any(pinning(draft.market, pod.spec) >> offer & 1 for pod in pods)
+            if not is_strict or admits(kubelet_on(draft.market, offer), pods):
+                return _with_one_node(draft, merged, offer, saving)
         merged.pop()
     return draft
 
@@ -61,14 +67,18 @@ def _has_placement_rules(pod: Pod) -> bool:
     return bool(spec.topology_keys or spec.host_ports or spec.node_preferences or pod.volumes)
 
 
-def _best_offer(
+def _worthwhile_offers(
     draft: Draft,
     merged: Sequence[Purchase],
     pods: Sequence[Pod],
     headroom: HeadroomValue,
     spare: float,
-) -> int | None:
-    """One offer for these pods that does better than the purchases that hold them now."""
+) -> list[tuple[int, Saving]]:
+    """Offers that are worth more than the purchases that hold these pods now.
+
+    The expected pods that an offer leaves out get such a node in their turn, so the best is the
+    one that is worth most for each dollar of pods.
+    """
     market, resources = draft.market, headroom.resources
     load = np.array([sum(pod.spec.needs[name] for pod in pods) for name in resources], float)
     offers = members(_substitutes(draft, merged[0], pods, headroom))
@@ -77,16 +87,22 @@ def _best_offer(
     used = np.minimum(headroom.usable(free), max(headroom.expected_worth - spare, 0))
     held = np.maximum(load @ headroom.unit + used, 1e-9)
     later = np.maximum(used - headroom.due, 0)
-    idle = later * (later / 2 + spare) / headroom.rate
-    loss = ((market.price[offers] - held) * headroom.lifetime_h + idle) / held
-    price = sum(market.price[each.offer] for each in merged)
-    as_is = (price / max(load @ headroom.unit, 1e-9) - 1) * headroom.lifetime_h
-    for at in np.argsort(loss, kind="stable")[: (loss < as_is).sum()].tolist():
-        offer = int(offers[at])
-        is_strict = any(pinning(market, pod.spec) >> offer & 1 for pod in pods)
-        if not is_strict or admits(kubelet_on(market, offer), pods):
-            return offer
-    return None
+    markup = sum(market.price[each.offer] for each in merged) / max(load @ headroom.unit, 1e-9)
+    per_hour = markup * held - market.price[offers]
+    overlap = later * (later / 2 + spare) / headroom.rate
+    savings = {
+        at: Saving(
+            prices=FrozenMap(),
+            per_hour=float(per_hour[at]),
+            room_per_hour=0.0,
+            lasts_s=headroom.lifetime_s,
+            overlap=float(overlap[at]),
+            evictions_cost=0.0,
+        )
+        for at in (per_hour > _MIN_SAVING).nonzero()[0].tolist()
+    }
+    ranked = sorted(savings, key=lambda at: -savings[at].worth / held[at])
+    return [(int(offers[at]), savings[at]) for at in ranked if savings[at].worth > 0]
 
 
 def _substitutes(
@@ -115,12 +131,13 @@ def _substitutes(
     return mask if 2 * suited >= sum(each.count for each in headroom.expected) else 0
 
 
-def _with_one_node(draft: Draft, merged: Sequence[Purchase], offer: int) -> Draft:
+def _with_one_node(draft: Draft, merged: Sequence[Purchase], offer: int, saving: Saving) -> Draft:
     names = {each.node.name for each in merged}
     name = min(names)
     kept = [each for each in draft.purchases if each.node.name not in names]
+    larger = Purchase(offer, draft.market.offers[offer].node(name), enlarged_for=saving)
     return replace(
         draft,
-        purchases=(*kept, Purchase(offer, draft.market.offers[offer].node(name))),
+        purchases=(*kept, larger),
         placements=tuple(replace(p, node=name) if p.node in names else p for p in draft.placements),
     )

@@ -79,7 +79,7 @@ def _totals(snapshot: Snapshot, plan: Plan, findings: Findings) -> Iterator[Rend
     remarks = filter(
         None,
         (
-            _change(plan) if today else None,
+            _change(plan) if today and not findings.lost_zone else None,
             "estimated prices" if cost.estimated else date and f"list prices of {date}",
         ),
     )
