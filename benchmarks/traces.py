@@ -162,9 +162,22 @@ def trickle(rng: Random) -> Case:
     return Case(rows, DAY_S, daemons)
 
 
+def turnover(rng: Random) -> Case:
+    """The trickle, but it starts with as many pods as it keeps, so that there is no trend."""
+    case = trickle(rng)
+    case.rows += [
+        Row(f"first-{n}", 0, 600 + int(rng.expovariate(2 / DAY_S)), *round_size(rng))
+        for n in range(DAY_S // 2 // 900)
+    ]
+    return case
+
+
 KINDS: dict[str, Callable[[Random], Case]] = {
     kind.__name__: kind
-    for kind in (growth, daily, surges, jobs, rollouts, stateful, small, large, spot, trickle)
+    for kind in (
+        *(growth, daily, surges, jobs, rollouts, stateful),
+        *(small, large, spot, trickle, turnover),
+    )
 }
 
 
