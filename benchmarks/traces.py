@@ -15,8 +15,11 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
+import yaml
+
 from benchmarks import CLUSTER
 from benchmarks.generated import ZONE, _object, _spec, _spread, _workload, round_size
+from joiner.model.labels import NODE_POOL
 
 HOUR_S = 3600
 DAY_S = 22 * HOUR_S
@@ -172,11 +175,26 @@ def turnover(rng: Random) -> Case:
     return case
 
 
+def delayed(rng: Random) -> Case:
+    """In a pool with `consolidateAfter: 30m`, 20 Deployments follow the wave for a day."""
+    return Case(_waves(rng, 20, (5, 30), DAY_S), DAY_S, edits={"After: 0s": "After: 30m"})
+
+
+def pools(rng: Random) -> Case:
+    """Each of 30 pools has two Deployments, which follow the wave over its peak for four hours."""
+    pool = next(yaml.safe_load_all(CLUSTER.read_text()))
+    objects = [pool | {"metadata": {"name": f"team-{number}"}} for number in range(30)]
+    for number in range(60):
+        spec = _spec(100, 128) | {"nodeSelector": {NODE_POOL: f"team-{number % 30}"}}
+        objects.append(_workload(f"app-{number}", 1, spec))
+    return Case(_waves(rng, 60, (5, 20), 4 * HOUR_S, start_s=4 * HOUR_S), 4 * HOUR_S, objects)
+
+
 KINDS: dict[str, Callable[[Random], Case]] = {
     kind.__name__: kind
     for kind in (
         *(growth, daily, surges, jobs, rollouts, stateful),
-        *(small, large, spot, trickle, turnover),
+        *(small, large, spot, trickle, turnover, delayed, pools),
     )
 }
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from joiner.model.frozen import FrozenMap
-from joiner.model.labels import ARCH, HOSTNAME, ZONE
+from joiner.model.labels import ARCH, HOSTNAME, NODE_POOL, ZONE
 from joiner.model.pods import PodTerm, Spread
+from joiner.model.policy import Search
 from joiner.model.pools import NodePool, Reason
 from joiner.model.requirements import Operator, Requirement, Selector
 from joiner.model.workloads import DisruptionBudget, PodCount, Surge
@@ -226,3 +227,23 @@ def test_a_type_that_no_image_boots_on_is_no_replacement():
     classes = FrozenMap({REF: replace(snapshot.setup.node_classes[REF], images=x86)})
     snapshot.setup = replace(snapshot.setup, node_classes=classes)
     assert launched(planned(snapshot)) == ["c6a.large"]
+
+
+@pytest.mark.parametrize("search", Search)
+@pytest.mark.parametrize("own_pools", [True, False])
+def test_moves_that_keep_failing_do_not_hold_up_a_smaller_saving(own_pools, search):
+    """By their sizes the teams' nodes could be merged, but each pod must be alone on its node."""
+    teams = [NodePool(name=f"team{n}", node_class=REF, budgets=ALL_AT_ONCE) for n in range(8)]
+    snapshot = cluster(setup("c6a", other_pools=teams))
+    alone = (PodTerm(HOSTNAME, Selector.of({}), frozenset(["default"])),)
+    for team in teams:
+        pool = team.name if own_pools else "default"
+        pod_spec = spec("100m", node_selector={NODE_POOL: pool}, anti_affinity=alone)
+        for pod in replicas(team.name, 2, pod_spec):
+            add_node(snapshot, pod.key, "c6a.large", [pod], pool=pool)
+    for name in "ab":
+        pods = app(1, pod_spec=spec("800m", node_selector={NODE_POOL: "default"}))
+        add_node(snapshot, name, "c6a.large", pods)
+    plan = planned(snapshot, search=search)
+    assert removed(plan).keys() <= {"a", "b"}
+    assert plan.cost.before - plan.cost.after == pytest.approx(0.0765)

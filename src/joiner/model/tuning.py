@@ -30,7 +30,8 @@ class SearchTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     base_work: int = 10_000  # the effort of one search,
     work_per_pod: int = 2  # and this much more for each pod of the cluster
-    max_failures: int = 6  # small proposals that may fail in a row
+    max_failures: int = 6  # small sets that fail in a row, before their nodes are only tried alone
+    max_total_failures: int = 100  # in one search
     max_searches: int = 4  # in one decision, if the verifier refuses their plans
     max_simulations: int = 5  # of one proposal, each with more nodes for the pods that were stuck
     max_repairs: int = 3  # further ones, each with other nodes for replicas that were gathered

@@ -35,25 +35,32 @@ _NO_TYPE = -1  # of a slot without a node
 
 
 def colony(state: ConsolidationState, groups: Sequence[CandidateGroup], max_work: int) -> None:
-    """Run rounds until each group has nothing left to try, or has failed too often in a row."""
+    """Run rounds until each group has nothing left to try, or has failed too often in a row.
+
+    Rounds that fail get smaller. Those of one node don't count, so that every node gets its turn.
+    """
     tuning, max_failures = state.tuning.colony, state.tuning.search.max_failures
     random = np.random.default_rng(tuning.seed)
     searched = np.zeros(len(state.nodes))  # later rounds prefer the nodes that were searched least
+    failed_alone = np.zeros(len(state.nodes), np.bool_)
     queue = [(group, 0, tuning.candidates) for group in groups]
     while queue and state.work < max_work:
         group, failures, size = queue.pop(0)
         ranked = group.ranked()
-        ranked = ranked[state.price[ranked] > state.disruption_cost[ranked]]
+        ranked = ranked[(state.price > state.disruption_cost)[ranked] & ~failed_alone[ranked]]
         if not len(ranked):
             continue
         candidates = ranked[np.argsort(searched[ranked], kind="stable")[:size]]
         removed, offers = _run_round(state, group, candidates, random, max_work)
-        if not removed:
+        if removed and state.propose(removed, offers).accepted:
+            queue.append((group, 0, min(2 * size, tuning.candidates)))
+        elif size == 1:
+            failed_alone[candidates] = True
+            queue.append((group, failures, size))
+        elif not removed:
             searched[candidates] += 1
             if failures + 1 < max_failures and not searched[ranked].all():
                 queue.append((group, failures + 1, size))
-        elif state.propose(removed, offers).accepted:
-            queue.append((group, 0, min(2 * size, tuning.candidates)))
         elif failures + 1 < max_failures:
             # It broke a rule that the ants don't know, which a smaller set may keep.
             searched[removed] += random.random(len(removed))

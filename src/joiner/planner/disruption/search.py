@@ -6,9 +6,10 @@ Simulating a drain is slow, so sets are first ranked by two estimates that know 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import combinations, islice
+from typing import TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
@@ -24,6 +25,8 @@ from joiner.planner.offerings.masks import Amounts, Flags, Indices, Mask, to_fla
 from joiner.planner.offerings.valuation import valuation
 
 _MIN_GAIN = 1e-6  # anything less is a rounding error
+
+_Estimate: TypeAlias = tuple[float, tuple[int, ...]]  # a gain, and the set of nodes
 
 
 class CandidateGroup:
@@ -66,14 +69,24 @@ class CandidateGroup:
         return usable
 
     def promising(
-        self, max_size: int, extra: Amounts | None = None, min_gain: float = _MIN_GAIN
+        self,
+        max_size: int,
+        extra: Amounts | None = None,
+        min_gain: float = _MIN_GAIN,
+        only_alone: Collection[int] = (),
     ) -> Iterator[tuple[int, ...]]:
-        """Sets of nodes whose estimated gain is above `min_gain`, the best first."""
+        """Sets of nodes whose estimated gain is above `min_gain`, the best first. Nodes in
+        `only_alone` are in no set with others."""
         tuning = self._state.tuning.search
-        ranked = self.ranked()[: max(max_size, tuning.single_nodes)]
+        ranked = self.ranked()
+        if only_alone:
+            ranked = ranked[np.argsort(np.isin(ranked, list(only_alone)), kind="stable")]
+        ranked = ranked[: max(max_size, tuning.single_nodes)]
         if not len(ranked):
             return
         sets = _sets(len(ranked), tuning.small_set, max_size)
+        if only_alone:
+            sets = sets[(sets.sum(axis=1) == 1) | (sets @ np.isin(ranked, list(only_alone)) == 0)]
         gains = self.estimate_by_totals(sets, ranked, extra)
         for at in np.argsort(-gains, kind="stable")[: (gains > min_gain).sum()].tolist():
             yield tuple(ranked[sets[at].nonzero()[0]].tolist())
@@ -159,37 +172,51 @@ def _sets(nodes: int, small_set: int, max_size: int) -> Amounts:
 
 
 def repack(state: ConsolidationState, groups: Sequence[CandidateGroup], max_work: int) -> None:
-    """Large-neighbourhood search: propose the set with the best estimate, again and again."""
+    """Large-neighbourhood search: propose the set with the best estimate, again and again.
+
+    The estimates know no placement rules, so the best-ranked sets may all fail. Their nodes are
+    then left out of other sets, or they would hold up every other saving, in each decision.
+    """
     tuning = state.tuning.search
     tried: set[tuple[int, ...]] = set()
+    only_alone: set[int] = set()
     max_size = max(tuning.min_batch, len(state.nodes) // tuning.batches)
     # First fit on a large set takes half as long as its simulation.
     finalists = tuning.finalists if max_size == tuning.min_batch else 1
 
-    def preference(estimate: tuple[float, tuple[int, ...]]) -> tuple[float, int]:
+    def best_of(group: CandidateGroup) -> list[_Estimate]:
+        untried = (s for s in group.promising(max_size, only_alone=only_alone) if s not in tried)
+        return [(group.estimate_by_first_fit(nodes), nodes) for nodes in islice(untried, finalists)]
+
+    def preference(estimate: _Estimate) -> tuple[float, int]:
         """Ties go to the set with most soft-tainted nodes, since pods land on the others."""
         gain, nodes = estimate
         return round(gain, 9), sum(state.nodes[at].name in state.soft_tainted for at in nodes)
 
-    failures = 0
-    while state.work < max_work and failures < tuning.max_failures:
-        estimates = [
-            (group.estimate_by_first_fit(nodes), nodes)
-            for group in groups
-            for nodes in islice((s for s in group.promising(max_size) if s not in tried), finalists)
-        ]
+    failed: list[tuple[int, ...]] = []  # in a row
+    known: dict[CandidateGroup, list[_Estimate]] = {}  # a failure changes no other set's estimate
+    failures_left = tuning.max_total_failures
+    while state.work < max_work and failures_left:
+        if len(failed) == tuning.max_failures:
+            only_alone.update(*failed)
+            failed.clear()
+            known = {g: it for g, it in known.items() if only_alone.isdisjoint(g.members)}
+        known = {group: known[group] if group in known else best_of(group) for group in groups}
+        estimates = [each for own in known.values() for each in own]
         gain, nodes = max(estimates, key=preference, default=(0.0, ()))
         if gain > _MIN_GAIN:
             tried.add(nodes)
             if _propose_with_retries(state, nodes):
-                failures = 0
+                failed, known = [], {}
                 continue
         # Parts of a large set may still work, so only failures of small sets count to the limit.
         size = len(nodes) if gain > _MIN_GAIN else max((len(s) for _, s in estimates), default=0)
         if size > tuning.small_set:
-            max_size = max(size // 2, tuning.small_set)
+            max_size, known = max(size // 2, tuning.small_set), {}
         elif gain > _MIN_GAIN:
-            failures += 1
+            failed.append(nodes)
+            failures_left -= 1
+            known = {g: it for g, it in known.items() if all(s != nodes for _, s in it)}
         else:
             return
 
