@@ -51,10 +51,10 @@ def test_a_seed_gives_one_trace_and_another_seed_another(kind, tmp_path):
 
 def test_the_sweeps_design_tells_each_constants_effect_from_the_others():
     levels = design(len(constants()) + 8)
-    results = 5 * 1.1 ** (levels[:, 3] > 0) * 0.5 ** (levels[:, 20] > 0)
+    results = 5 * 1.1 ** (levels[:, 3] > 0) * 0.5 ** (levels[:, 7] > 0)
     factors = np.exp(effects(levels, results))
     assert len(factors) >= len(constants()) + 8
     assert {at: round(each, 6) for at, each in enumerate(factors) if round(each, 6) != 1} == {
         3: 1.1,
-        20: 0.5,
+        7: 0.5,
     }

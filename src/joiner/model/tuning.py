@@ -1,4 +1,7 @@
-"""Every constant that steers consolidation, in one value that a benchmark can sweep.
+"""The constants that steer consolidation, in one value that a benchmark can sweep.
+
+The cost model, the steering and the forecast have here only those that change a trace's bill or
+evictions when they are doubled: see `benchmarks.sweep`. The searches have their limits on effort.
 
 The defaults were tuned on the traces in `benchmarks/`. None of them decides what is safe: any
 values give a plan that passes the verifier. Names and meanings may change between releases.
@@ -10,6 +13,8 @@ from msgspec import Struct, ValidationError, convert
 
 from joiner.model.errors import InputError
 
+REST_S = 900.0  # for which a node is kept because a few pods were moved onto it
+
 
 class EvictionTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The cost model: a saving × the time that it lasts, against a price for each eviction."""
@@ -17,12 +22,8 @@ class EvictionTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     price_h: float = 2.1  # an eviction costs this many hours of its pod, at --consolidation 0.5
     horizon_h: float = 7.0  # for which a saving is counted, if no pod has been seen to leave,
     busy_horizon_h: float = 3.5  # and if many have, since a better move then soon comes up
-    mean_pod_weight: float = 0.25  # of the mean pod's cost, in a geometric mean with a pod's own
-    max_mean_pod_factor: float = 1.5  # the most by which that multiplies a small pod's cost
+    max_mean_pod_factor: float = 1.5  # the most by which a small pod's cost is raised
     move_premium: float = 0.1  # added for each earlier eviction of the same replica
-    overlap_s: float = 120.0  # for which a replacement and the old node are both billed
-    same_wave_s: float = 120.0  # a pod event this soon after a moved pod's start is part of it
-    rest_s: float = 900.0  # for which a node is kept because a few pods were moved onto it
 
 
 class SearchTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -58,42 +59,13 @@ class SteeringTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     share: float = 0.33  # of the candidates' price, if the other nodes could absorb less now,
     max_nodes: int = 48  # up to this many
-    youth: float = 0.7  # a new node counts as this much emptier, fading over half a day,
-    loyalty: float = 0.1  # and so does one that has the taint already
+    youth: float = 0.7  # a new node counts as this much emptier, fading over half a day
 
 
 class ForecastTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Which pods are expected, and what room for them is worth."""
+    """What room for expected pods is worth."""
 
-    # How long arrivals, departures and rises of demand are remembered. A day covers a daily cycle.
-    memory_s: float = 24 * 3600.0
-    # Three trends. The short one is used only while the history is shorter than `young_s`.
-    short_memory_s: float = 300.0
-    medium_memory_s: float = 1800.0
-    long_memory_s: float = 3 * 3600.0
-    young_s: float = 3600.0
-    short_scored_after_s: float = 90.0  # when its forecasts are compared with the outcome
-    scored_after_s: float = 1200.0  # the same for the other two
-    scored_every_s: float = 30.0
-    score_memory_s: float = 6 * 3600.0
-    start_s: float = 15.0  # pods that arrive this soon are the initial load, and no trend
-    horizon_s: float = 2.5 * 3600.0  # the furthest that a trend is extended
-    reach: float = 1.0  # nothing is expected to last longer than this multiple of the history,
-    reach_growth_s: float = 1800.0  # which grows by 1 for each such span of history
-    valid_s: float = 600.0  # a decision that used a forecast is repeated after this
-    # Which workloads the expected pods belong to.
-    max_owners: int = 40
-    # How long new pods will run.
     new_pod_lifetime: float = 0.5  # of the mean lifetime, since the newest pods tend to go first
-    max_lifetime_s: float = 1.5 * 86_400.0
-    # How far demand may rise: as it has over spans of this length.
-    rise_span_s: float = 3600.0
-    # The value of spare room.
-    stranded_pod_fraction: float = 0.5  # of an expected pod: what stays unused on each node
-    trend_lifetime: float = 0.45  # a trend claims room for this share of a new pod's lifetime
-    rebuy_premium: float = 0.15  # room that is bought again costs this much over the best offer,
-    rebuy_min_pods: int = 8  # and is bought for at least this many pods
-    max_merged_launches: int = 4  # that one larger launch may replace
 
 
 class ColonyTuning(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -14,11 +14,15 @@ from joiner.disruption.validate import Blocker, Validation
 from joiner.model.forecast import NO_FORECAST, Forecast
 from joiner.model.nodes import Node
 from joiner.model.pools import ConsolidationPolicy, NodePool, Reason
+from joiner.model.tuning import REST_S
 from joiner.node.kubelet.admission import config_of
 from joiner.planner.disruption.cost import EvictionCosts
 from joiner.planner.disruption.drift import drifted, expires_at, too_small
 from joiner.planner.draft import Draft
 from joiner.planner.forecast.headroom import HeadroomValue
+
+_VALID_S = 600.0  # a decision that used a forecast is repeated after this
+_SAME_WAVE_S = 120.0  # a pod event this soon after a moved pod's start is part of it
 
 
 class Candidates:
@@ -37,7 +41,7 @@ class Candidates:
         # The soonest that time alone changes something that was looked at.
         self.recheck_at = math.inf
         if forecast.expected or any(forecast.rises):
-            self.recheck_at = draft.now + draft.policy.tuning.forecast.valid_s
+            self.recheck_at = draft.now + _VALID_S
 
     def reason_to_save(self, node: Node) -> Reason:
         return Reason.UNDERUTILIZED if self.costs.pods_of(node).pods else Reason.EMPTY
@@ -125,12 +129,12 @@ class Candidates:
         """A node that pods were moved onto stays until a pod comes or goes. Otherwise a replacement
         that waits for a later wave's pods would look underused, and be replaced in turn. If few of
         its pods were moved it stays only for a time, or one pod could keep it for ever."""
-        pods, tuning = self.costs.pods_of(node), self._policy.tuning.eviction
+        pods = self.costs.pods_of(node)
         last_event = node.last_pod_event or 0
-        if pods.last_move is None or last_event > pods.last_move + tuning.same_wave_s:
+        if pods.last_move is None or last_event > pods.last_move + _SAME_WAVE_S:
             return -math.inf
         moved = sum(pod.moves > 0 for pod in pods.pods)
-        return pods.last_move + tuning.rest_s if 4 * moved < len(pods.pods) else math.inf
+        return pods.last_move + REST_S if 4 * moved < len(pods.pods) else math.inf
 
     def _last_pod_event(self, node: Node) -> float:
         if node.last_pod_event is not None:

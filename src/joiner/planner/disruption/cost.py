@@ -34,6 +34,7 @@ _LEAST_H = 0.007  # at --consolidation 1, so that of two equal fleets the presen
 _BALANCED_SHARE = 0.5  # of its pods' cost: the least that Karpenter's Balanced has a move save
 _LOST_WORK_H = 2.0  # a Job may end at any time, so a saving has to pay for its lost work this soon
 _MIN_POD_COST = 0.0005  # an hour, of a pod that requests nothing
+_MEAN_POD_WEIGHT = 0.25  # of the mean pod's cost, in a geometric mean with a pod's own
 _YOUTH_S = 12 * 3600.0  # over which a new node's discount fades
 _PRIORITY_EXPONENT = 0.1  # a priority of 1,000 doubles the price, and -1,000 halves it
 
@@ -93,7 +94,7 @@ class EvictionCosts:
         own = np.maximum(worth, _MIN_POD_COST)
         mean = max(float(self.mean_pod @ self.unit), _MIN_POD_COST)
         age_s = np.maximum(self._draft.now - np.concatenate([each.started for each in summed]), 0)
-        price = own * np.minimum((mean / own) ** tuning.mean_pod_weight, tuning.max_mean_pod_factor)
+        price = own * np.minimum((mean / own) ** _MEAN_POD_WEIGHT, tuning.max_mean_pod_factor)
         price *= np.concatenate([each.weight for each in summed])
         price *= np.repeat(self._price_hours(nodes), counts)
         is_job = np.concatenate([each.is_job for each in summed]) & np.isfinite(age_s)

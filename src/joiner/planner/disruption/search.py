@@ -25,6 +25,7 @@ from joiner.planner.offerings.masks import Amounts, Flags, Indices, Mask, to_fla
 from joiner.planner.offerings.valuation import valuation
 
 _MIN_GAIN = 1e-6  # anything less is a rounding error
+_LOYALTY = 0.1  # a node that has the soft taint counts as this much emptier, so that it keeps it
 
 _Estimate: TypeAlias = tuple[float, tuple[int, ...]]  # a gain, and the set of nodes
 
@@ -330,7 +331,7 @@ def nodes_to_soft_taint(state: ConsolidationState, groups: Sequence[CandidateGro
     @cache
     def use(at: int) -> float:
         node = state.nodes[at]
-        loyalty = tuning.loyalty * (DRAINING in node.taints)
+        loyalty = _LOYALTY * (DRAINING in node.taints)
         return state.candidates.costs.use_of(node, state.price[at]) * (1 - loyalty)
 
     for group in groups:

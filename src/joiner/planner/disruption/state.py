@@ -39,6 +39,7 @@ from joiner.planner.provisioning import (
 )
 
 _WORK_PER_1000_NODES = 80  # provisioning reads every node, which takes as long as these evictions
+_OVERLAP_S = 120.0  # for which a replacement and the old node are both billed
 
 
 class Proposal(Struct, frozen=True, kw_only=True):
@@ -465,7 +466,7 @@ class ConsolidationState:
         nodes, headroom = [self.number[name] for name in proposal.nodes], self.headroom
         price = float(self._eviction_price[nodes].sum())
         hours = price / proposal.disruption_cost if price else self.candidates.costs.horizon_h
-        overlap = self._price_of(proposal.purchases) * self.tuning.eviction.overlap_s / 3600
+        overlap = self._price_of(proposal.purchases) * _OVERLAP_S / 3600
         room = needed = 0.0
         if headroom.has_value:
             free, open_, new = self._room_after(proposal)

@@ -13,9 +13,9 @@ import numpy as np
 
 from joiner.model.forecast import AGES_S
 from joiner.model.pods import Pod
-from joiner.model.tuning import ForecastTuning
 from joiner.planner.offerings.masks import Amounts
 
+MEMORY_S = 24 * 3600.0  # for what pods and demand have done: it covers a daily cycle
 _EDGES_S = np.array([*AGES_S, math.inf])  # of the ranges of age
 _UPDATE_S = 600.0
 _PRIOR_H = 1.0  # at each age, pods are taken to have stayed this long in all before any was seen
@@ -23,9 +23,9 @@ _PRIOR_DEPARTURES = 2.0  # an owner is taken to have had this many, just as its 
 
 
 class Departures:
-    def __init__(self, running: Iterable[Pod], tuning: ForecastTuning) -> None:
+    def __init__(self, running: Iterable[Pod]) -> None:
         """`running` is read again at each update, so it should be a view of the present pods."""
-        self._running, self._tuning = running, tuning
+        self._running = running
         self._updated = math.inf
         self._recent: list[tuple[Pod, float]] = []  # since the last update: who left, and when
         self._left: Amounts = np.zeros(len(AGES_S))  # by range of age,
@@ -62,7 +62,7 @@ class Departures:
             np.clip(each[:, None], _EDGES_S[:-1], _EDGES_S[1:]) for each in (age_s, since - born)
         )
         spent_h = np.maximum(reached - before, 0) / 3600  # pod × range of age
-        fade = math.exp((since - now) / self._tuning.memory_s)
+        fade = math.exp((since - now) / MEMORY_S)
         self._left = self._left * fade + np.histogram(age_s[: len(left)], _EDGES_S)[0]
         self._spent_h = self._spent_h * fade + spent_h.sum(axis=0)
         self._rate_per_h = self._left / (self._spent_h + _PRIOR_H)

@@ -15,7 +15,11 @@ from joiner.model.workloads import Expectation
 from joiner.planner.draft import Draft
 from joiner.planner.offerings.masks import Amounts
 
-_MIN_TREND_H = 2.0
+_STRANDED_POD_FRACTION = 0.5  # of an expected pod: what stays unused on each node
+_REBUY_PREMIUM = 0.15  # room that is bought again costs this much over the best offer,
+_REBUY_MIN_PODS = 8  # and is bought for at least this many pods
+_TREND_LIFETIME = 0.45  # a trend claims room for this share of a new pod's lifetime,
+_MIN_TREND_H = 2.0  # and at least for this long
 
 
 class PresentPods(Protocol):
@@ -40,11 +44,11 @@ class HeadroomValue:
     rest arrives at a steady `rate`."""
 
     def __init__(self, draft: Draft, forecast: Forecast, present: PresentPods) -> None:
-        self._market, self._tuning = draft.market, draft.policy.tuning.forecast
+        self._market = draft.market
         self.resources = present.resources
         wanted = draft.snapshot.scaling if draft.policy.forecasting else ()
         self.lifetime_s = forecast.lifetime_s
-        self._trend_h = max(self.lifetime_s / 3600 * self._tuning.trend_lifetime, _MIN_TREND_H)
+        self._trend_h = max(self.lifetime_s / 3600 * _TREND_LIFETIME, _MIN_TREND_H)
         self.expected = [each for each in (*wanted, *forecast.expected) if each.count > 0]
         total = self._load(self.expected)
         self.unit = self.mean_pod = np.zeros(len(self.resources))
@@ -66,9 +70,7 @@ class HeadroomValue:
             return np.zeros(len(free))
         wanted = self.mean_pod > 0
         pods = (free[:, wanted] / self.mean_pod[wanted]).min(axis=1)
-        usable: Amounts = np.maximum(pods - self._tuning.stranded_pod_fraction, 0) * (
-            self.mean_pod @ self.unit
-        )
+        usable: Amounts = np.maximum(pods - _STRANDED_POD_FRACTION, 0) * (self.mean_pod @ self.unit)
         return usable
 
     def value_of(self, usable: Amounts | float) -> Amounts:
@@ -93,10 +95,10 @@ class HeadroomValue:
         market = self._market
         usable = self.usable(np.column_stack([market.room(name) for name in self.resources]))
         if self.expected_worth:
-            fewest = self._tuning.rebuy_min_pods * float(self.mean_pod @ self.unit)
+            fewest = _REBUY_MIN_PODS * float(self.mean_pod @ self.unit)
             usable = np.minimum(usable, max(self.expected_worth, fewest))
         markups = market.list_price[usable > 0] / usable[usable > 0]
-        return (1 + self._tuning.rebuy_premium) * float(markups.min()) if len(markups) else 1.0
+        return (1 + _REBUY_PREMIUM) * float(markups.min()) if len(markups) else 1.0
 
     def _load(self, expected: Sequence[Expectation]) -> Amounts:
         sums = [sum(e.template.spec.needs[r] * e.count for e in expected) for r in self.resources]

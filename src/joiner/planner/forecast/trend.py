@@ -16,20 +16,30 @@ from msgspec import Struct
 from joiner.disruption.simulate import relative_size
 from joiner.model.forecast import Forecast
 from joiner.model.pods import Pod
-from joiner.model.tuning import ForecastTuning, Tuning
+from joiner.model.tuning import Tuning
 from joiner.model.workloads import Expectation
-from joiner.planner.forecast.departures import Departures
+from joiner.planner.forecast.departures import MEMORY_S, Departures
 from joiner.planner.forecast.savings import SavingsRecord
 from joiner.planner.offerings.masks import Amounts
 
+_START_S = 15.0  # pods that arrive this soon are the initial load, and no trend
+_YOUNG_S = 3600.0  # the shortest trend is used only while the history is shorter than this
+_SCORED_EVERY_S = 30.0
+_SCORE_MEMORY_S = 6 * 3600.0
+_HORIZON_S = 2.5 * 3600.0  # the furthest that a trend is extended
+_MAX_LIFETIME_S = 1.5 * 86_400.0  # of new pods
+# Nothing is expected to last longer than the history, and as long again for each such span of it.
+_REACH_GROWTH_S = 1800.0
+_MAX_OWNERS = 40  # to which the expected pods belong
+_RISE_SPAN_S = 3600.0  # demand may rise as it has over spans of this length
 _STEPS = 8  # samples in each span of `_Rises`
 _QUANTILES = (np.arange(16) + 0.5) / 16
 _GRAIN_S = 10.0  # changes of demand that are closer together are kept as one
 
 
 class _Trend:
-    def __init__(self, tuning: ForecastTuning, memory_s: float, scored_after_s: float) -> None:
-        self._tuning = tuning
+    def __init__(self, memory_s: float, scored_after_s: float = 1200.0) -> None:
+        """Each forecast is compared with the outcome `scored_after_s` later."""
         self._memory_s, self._scored_after_s = memory_s, scored_after_s
         self._level = 0.0
         self._growth = self._span_s = 0.0  # both fade with the memory
@@ -38,7 +48,7 @@ class _Trend:
 
     @property
     def rate(self) -> float:
-        return self._growth / max(self._span_s, self._tuning.scored_every_s)
+        return self._growth / max(self._span_s, _SCORED_EVERY_S)
 
     @property
     def trust(self) -> float:
@@ -55,7 +65,7 @@ class _Trend:
 
     def advance(self, elapsed_s: float, now: float) -> None:
         fade = math.exp(-elapsed_s / self._memory_s)
-        forget = math.exp(-elapsed_s / self._tuning.score_memory_s)
+        forget = math.exp(-elapsed_s / _SCORE_MEMORY_S)
         self._growth *= fade
         self._span_s = self._span_s * fade + self._memory_s * (1 - fade)
         self._agreement *= forget
@@ -64,15 +74,14 @@ class _Trend:
             time, then, rate = self._open.popleft()
             self._agreement += rate * (self._level - then) / (now - time)
             self._squares += rate * rate
-        if not self._open or now - self._open[-1][0] >= self._tuning.scored_every_s:
+        if not self._open or now - self._open[-1][0] >= _SCORED_EVERY_S:
             self._open.append((now, self._level, self.rate))
 
 
 class _Rises:
     """How far demand has risen over its trend, from each moment of the recent past."""
 
-    def __init__(self, tuning: ForecastTuning) -> None:
-        self._tuning = tuning
+    def __init__(self) -> None:
         self._times: deque[float] = deque()
         self._levels: deque[float] = deque()
 
@@ -82,15 +91,15 @@ class _Rises:
         else:
             self._times.append(now)
             self._levels.append(level)
-        while len(self._times) > 1 and self._times[1] < now - self._tuning.memory_s:
+        while len(self._times) > 1 and self._times[1] < now - MEMORY_S:
             self._times.popleft()
             self._levels.popleft()
 
     def ahead(self, now: float, rate: float) -> Amounts:
         """Quantiles of the highest rise so far, at a moment of the coming span, if demand strays
         from a trend of this `rate` as it strayed from its mean course in earlier spans."""
-        history_s = min(now - self._times[0], self._tuning.memory_s) if self._times else 0.0
-        step_s = min(history_s / 2, self._tuning.rise_span_s) / _STEPS
+        history_s = min(now - self._times[0], MEMORY_S) if self._times else 0.0
+        step_s = min(history_s / 2, _RISE_SPAN_S) / _STEPS
         if step_s < _GRAIN_S:
             return np.zeros(0)
         moments = (now - np.arange(0, history_s, step_s))[::-1]
@@ -115,17 +124,13 @@ class Forecaster:
     def __init__(self, present: Iterable[Pod] = (), constants: Tuning | None = None) -> None:
         """`present` is read again now and then, so it should be a view of the cluster's pods."""
         constants = constants or Tuning()
-        self._tuning = tuning = constants.forecast
+        self._new_pod_lifetime = constants.forecast.new_pod_lifetime
         self._cost_model = constants.eviction
         self.savings = SavingsRecord(constants.eviction.horizon_h * 3600)
-        self._trends = [
-            _Trend(tuning, tuning.short_memory_s, tuning.short_scored_after_s),
-            _Trend(tuning, tuning.medium_memory_s, tuning.scored_after_s),
-            _Trend(tuning, tuning.long_memory_s, tuning.scored_after_s),
-        ]
-        self._departures = _Trend(tuning, tuning.memory_s, tuning.scored_after_s)
-        self._rises = _Rises(tuning)
-        self._leaving = Departures(present, tuning)
+        self._trends = [_Trend(300.0, scored_after_s=90.0), _Trend(1800.0), _Trend(3 * 3600.0)]
+        self._departures = _Trend(MEMORY_S)
+        self._rises = _Rises()
+        self._leaving = Departures(present)
         self._owners: dict[str, _Owner] = {}  # the latest to have grown comes last
         self._first = self._time = math.inf
         self._level = sum(relative_size(pod.spec) for pod in present if pod.is_movable)
@@ -135,7 +140,7 @@ class Forecaster:
         key = pod.owner.key if pod.owner else pod.key
         known = self._owners.pop(key, None)
         self._owners[key] = _Owner(pod, 1 + (self._recent(known, now) if known else 0), now)
-        if len(self._owners) > 4 * self._tuning.max_owners:
+        if len(self._owners) > 4 * _MAX_OWNERS:
             del self._owners[next(iter(self._owners))]
 
     def departed(self, pod: Pod, now: float) -> None:
@@ -152,20 +157,19 @@ class Forecaster:
         self._advance(now)
         self._leaving.advance(now)
         self.savings.advance(now)
-        tuning = self._tuning
-        history_s, level = max(now - self._first, tuning.scored_every_s), max(self._level, 1.0)
-        trends = self._trends if history_s < tuning.young_s else self._trends[1:]
+        history_s, level = max(now - self._first, _SCORED_EVERY_S), max(self._level, 1.0)
+        trends = self._trends if history_s < _YOUNG_S else self._trends[1:]
         trend = max(trends, key=lambda each: each.skill)
         rate = trend.rate * trend.trust
         saving_h = self._saving_horizon_h(growth_per_h := rate * 3600 / level)
-        reach_s = history_s * (tuning.reach + history_s / tuning.reach_growth_s)
-        horizon_s = min(tuning.horizon_s, reach_s)
-        turnover_s = tuning.new_pod_lifetime * self._level / max(self._departures.rate, 1e-9)
+        reach_s = history_s * (1 + history_s / _REACH_GROWTH_S)
+        horizon_s = min(_HORIZON_S, reach_s)
+        turnover_s = self._new_pod_lifetime * self._level / max(self._departures.rate, 1e-9)
         return Forecast(
             expected=self._as_pods(rate * horizon_s, now) if rate > 0 else (),
             growth_per_h=growth_per_h,
             horizon_s=horizon_s,
-            lifetime_s=min(turnover_s, reach_s, tuning.max_lifetime_s),
+            lifetime_s=min(turnover_s, reach_s, _MAX_LIFETIME_S),
             staying=self._leaving.staying(saving_h),
             turnover=self._leaving.turnover,
             saving_horizon_s=saving_h * 3600,
@@ -183,7 +187,7 @@ class Forecaster:
 
     def _as_pods(self, growth: float, now: float) -> tuple[Expectation, ...]:
         """So much demand, in the proportions in which workloads have lately added pods."""
-        owners = self._busiest(now)[: self._tuning.max_owners]
+        owners = self._busiest(now)[:_MAX_OWNERS]
         recent = sum(self._recent(each, now) * relative_size(each.template.spec) for each in owners)
         expected, remainder = [], 0.5
         for each in owners:
@@ -195,7 +199,7 @@ class Forecaster:
         return tuple(expected)
 
     def _recent(self, owner: _Owner, now: float) -> float:
-        return owner.arrivals * math.exp(-(now - owner.time) / self._tuning.memory_s)
+        return owner.arrivals * math.exp(-(now - owner.time) / MEMORY_S)
 
     def _busiest(self, now: float) -> list[_Owner]:
         return sorted(self._owners.values(), key=lambda each: -self._recent(each, now))
@@ -205,7 +209,7 @@ class Forecaster:
         self._advance(now)
         self._level += amount
         self._rises.add(self._level, now)
-        if now > self._first + self._tuning.start_s:
+        if now > self._first + _START_S:
             for trend in self._trends:
                 trend.add(amount)
 

@@ -25,6 +25,7 @@ from joiner.planner.offerings.quotas import Quotas
 from joiner.planner.provisioning import ExistingNodes
 
 _MIN_SAVING = 1e-9  # anything less is a rounding error
+_MAX_MERGED_LAUNCHES = 4  # that one larger launch may replace
 
 
 def upsize_for_forecast(draft: Draft, headroom: HeadroomValue) -> Draft:
@@ -36,7 +37,7 @@ def upsize_for_forecast(draft: Draft, headroom: HeadroomValue) -> Draft:
     merged = bought[:1]
     rules = ReplicaRules(draft.snapshot, draft.policy, (each.pod for each in draft.placements))
     may_merge = draft.policy.max_replicas_per_node is None
-    for each in bought[1 : draft.policy.tuning.forecast.max_merged_launches] if may_merge else ():
+    for each in bought[1:_MAX_MERGED_LAUNCHES] if may_merge else ():
         pods = [pod for one in (*merged, each) for pod in pods_of[one.node.name]]
         replicas = Counter(pod.owner.key for pod in pods if pod.owner)
         if (

@@ -13,6 +13,7 @@ from joiner.model.pods import Pod
 from joiner.model.policy import Policy
 from joiner.model.pools import ConsolidationPolicy, NodePool, Reason
 from joiner.model.snapshot import Snapshot
+from joiner.model.tuning import REST_S
 from joiner.model.workloads import DisruptionBudget
 from joiner.node.kubelet import exclusive_cpu_count
 from joiner.node.kubelet.admission import config_of
@@ -157,7 +158,7 @@ class _Rules:
                 yield f"{pod.key} has exclusive CPUs"
         latest = max(node.last_pod_event or 0.0, *map(_started, pods))
         newest = [pod for pod in pods if _started(pod) == latest]
-        is_recent = self._now < latest + self._policy.tuning.eviction.rest_s
+        is_recent = self._now < latest + REST_S
         if is_recent and newest and all(pod.moves for pod in newest):
             yield f"{newest[0].key} was just moved onto it, and no pod has come or gone since"
 
