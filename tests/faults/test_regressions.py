@@ -170,3 +170,11 @@ def test_a_pod_waits_for_an_earlier_one_whose_only_room_it_would_take():
     rules, planned = ReplicaRules(snapshot, policy), [held, free]
     assert with_room(snapshot, policy.scoring, [], [], rules, (), planned, [free]) == ([], [])
     assert with_room(snapshot, policy.scoring, [], [], rules, (), planned, planned) == (planned, [])
+
+
+def test_a_launch_that_is_never_made_does_not_decide_where_a_tolerant_pod_goes():
+    """One more node changes the spread's scores, so that the pod would seem to leave its own."""
+    agents = workload("agent", 8, spec("800m", tolerations=(Toleration(),)))
+    run = Run(layout(["small", "medium"], agents), consolidation=0)
+    record = run.at(100, "drift", 0).finish()
+    assert violations(record) == []

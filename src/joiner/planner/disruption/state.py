@@ -23,7 +23,7 @@ from joiner.model.plan import Placement, Saving
 from joiner.model.pods import Pod
 from joiner.model.pools import Reason
 from joiner.model.resources import Resources
-from joiner.model.taints import DRAINING
+from joiner.model.taints import DISRUPTED, DRAINING
 from joiner.planner.disruption.candidates import Candidates
 from joiner.planner.disruption.estimates import saving_error
 from joiner.planner.draft import Draft, Purchase
@@ -273,6 +273,8 @@ class ConsolidationState:
         self, trial: _Trial, bought: Sequence[Purchase], *, may_gather: bool = False
     ) -> Proposal:
         """Simulate with these launches, validate, and accept or roll back."""
+        if bought and any(pod.spec.tolerates(DISRUPTED) for pod in trial.pods):
+            bought = self._receiving(trial, bought)
         with self.simulation.transaction() as transaction:
             proposal = self._simulate(trial, bought)
             if proposal.stuck:
@@ -302,6 +304,14 @@ class ConsolidationState:
                 return proposal
             transaction.commit()
             return self._accept(proposal)
+
+    def _receiving(self, trial: _Trial, bought: Sequence[Purchase]) -> Sequence[Purchase]:
+        """The launches that get a pod, if all pods find a node. The others are never made, but
+        they change the scheduler's scores, and so whether a pod returns to its tainted node."""
+        with self.simulation.transaction():
+            proposal = self._simulate(trial, bought)
+        is_final = proposal.stuck or len(proposal.purchases) == len(bought)
+        return bought if is_final else self._receiving(trial, proposal.purchases)
 
     def _simulate(self, trial: _Trial, bought: Sequence[Purchase]) -> Proposal:
         """Play the drains. A new node that gets no pod is left out, unless its pool is static."""
