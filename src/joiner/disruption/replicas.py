@@ -45,8 +45,9 @@ class Allowance(Struct, frozen=True):
 
 
 class ReplicaRules:
-    """For one snapshot. `placed` are the pods that a plan places, or is about to. `earlier`
-    allowances still hold: a drain that is half done has spread the replicas only in passing."""
+    """For one snapshot. `placed` are the pods that a plan places, or is about to. `earlier` has
+    the allowances from when a drain began. They still hold, since half way through it the replicas
+    are on more nodes and in more zones than before or after."""
 
     def __init__(
         self,

@@ -24,7 +24,7 @@ class Purchase(Struct, frozen=True):
     node: Node
     wave: int = 0
     allowed: Mask = -1  # the offers that may be launched instead, if it is bought for a saving
-    enlarged_for: Saving | None = None  # what its room for expected pods is to save
+    enlarged_for: Saving | None = None  # the saving, if it was made larger for expected pods
 
 
 class Draft(Struct, frozen=True, kw_only=True):

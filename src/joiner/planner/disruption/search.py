@@ -176,7 +176,7 @@ def repack(state: ConsolidationState, groups: Sequence[CandidateGroup], max_work
     """Large-neighbourhood search: propose the set with the best estimate, again and again.
 
     The estimates know no placement rules, so the best-ranked sets may all fail. Their nodes are
-    then left out of other sets, or they would hold up every other saving, in each decision.
+    then tried only alone, so that sets of other nodes get their turn.
     """
     tuning = state.tuning.search
     tried: set[tuple[int, ...]] = set()

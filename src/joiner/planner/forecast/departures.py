@@ -15,7 +15,7 @@ from joiner.model.forecast import AGES_S
 from joiner.model.pods import Pod
 from joiner.planner.offerings.masks import Amounts
 
-MEMORY_S = 24 * 3600.0  # for what pods and demand have done: it covers a daily cycle
+MEMORY_S = 24 * 3600.0  # how long arrivals, departures and rises of demand are remembered
 _EDGES_S = np.array([*AGES_S, math.inf])  # of the ranges of age
 _UPDATE_S = 600.0
 _PRIOR_H = 1.0  # at each age, pods are taken to have stayed this long in all before any was seen

@@ -24,11 +24,11 @@ from joiner.planner.offerings.masks import Amounts
 
 _START_S = 15.0  # pods that arrive this soon are the initial load, and no trend
 _YOUNG_S = 3600.0  # the shortest trend is used only while the history is shorter than this
-_SCORED_EVERY_S = 30.0
-_SCORE_MEMORY_S = 6 * 3600.0
+_SCORED_EVERY_S = 30.0  # a forecast is kept this often, to be compared with the outcome
+_SCORE_MEMORY_S = 6 * 3600.0  # for which those comparisons count
 _HORIZON_S = 2.5 * 3600.0  # the furthest that a trend is extended
 _MAX_LIFETIME_S = 1.5 * 86_400.0  # of new pods
-# Nothing is expected to last longer than the history, and as long again for each such span of it.
+# A forecast reaches at most history × (1 + history ÷ this) ahead, so a short history counts little.
 _REACH_GROWTH_S = 1800.0
 _MAX_OWNERS = 40  # to which the expected pods belong
 _RISE_SPAN_S = 3600.0  # demand may rise as it has over spans of this length
